@@ -1,0 +1,1 @@
+//! Which GPU tier a job should run on.
