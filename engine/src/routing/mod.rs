@@ -1,1 +1,34 @@
-//! Which GPU tier a job should run on.
+//! Which GPU tier a job should run on, and when.
+//!
+//! [`Router::assess`] narrows a job to the tiers that fit it and that the rules allow, with its
+//! speed on each. [`Router::pass`] then takes the whole queue and the cluster's free room, and gives
+//! each job a [`Verdict`], which [`Router::explain`] puts into words.
+
+mod assess;
+mod capacity;
+mod catalogue;
+mod condition;
+mod demand;
+mod experience;
+mod explain;
+mod job;
+mod memory;
+mod policy;
+mod router;
+mod settings;
+mod speed;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
+
+pub use assess::Assessment;
+pub use capacity::{Cluster, GpuHealth, Node, NodeSet, Placed, Pool, Progress, Resources};
+pub use catalogue::{Catalogue, GpuModel};
+pub use condition::When;
+pub use demand::Demand;
+pub use explain::{Explanation, RejectedTier};
+pub use job::{Interconnect, Job, JobSpec, Kind, Method, Pods, Precision};
+pub use policy::{Queued, Verdict};
+pub use router::{Pass, Router, RouterState, Stuck};
+pub use settings::{Elastic, Limit, Objective, Profile, Rule, Settings, Tier, TierId};

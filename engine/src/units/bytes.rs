@@ -39,7 +39,9 @@ impl FromStr for Bytes {
             "g" | "gb" | "gi" | "gib" => GIB,
             "t" | "tb" | "ti" | "tib" => GIB * 1024.0,
             "" => {
-                return Err(format!("`{number}` has no unit; write `{number}GiB` or `{number}MiB`"));
+                return Err(format!(
+                    "`{number}` has no unit; write `{number}GiB` or `{number}MiB`"
+                ));
             }
             _ => return Err(format!("`{}` has an unknown unit; use MiB or GiB", text.trim())),
         };

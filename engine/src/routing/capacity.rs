@@ -1,0 +1,328 @@
+//! What each tier can schedule now, node by node.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::job::{Job, Pods};
+use super::settings::{Elastic, Tier, TierId};
+
+/// What a pod asks for, or a node has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Resources {
+    pub gpus: u32,
+    pub millicores: u64,
+    pub host_memory: u64,
+}
+
+impl Resources {
+    pub fn gpus(gpus: u32) -> Self {
+        Self { gpus, ..Self::default() }
+    }
+
+    /// A node of which only the GPUs are known.
+    fn node_with(gpus: u32) -> Self {
+        Self { gpus, millicores: u64::MAX, host_memory: u64::MAX }
+    }
+
+    pub fn minus(self, taken: Self) -> Self {
+        Self {
+            gpus: self.gpus.saturating_sub(taken.gpus),
+            millicores: self.millicores.saturating_sub(taken.millicores),
+            host_memory: self.host_memory.saturating_sub(taken.host_memory),
+        }
+    }
+
+    pub fn plus(self, more: Self) -> Self {
+        Self {
+            gpus: self.gpus.saturating_add(more.gpus),
+            millicores: self.millicores.saturating_add(more.millicores),
+            host_memory: self.host_memory.saturating_add(more.host_memory),
+        }
+    }
+
+    /// How many times `pod` fits in here.
+    fn holds(self, pod: Resources) -> u64 {
+        let times = |have: u64, need: u64| have.checked_div(need).unwrap_or(u64::MAX);
+        times(self.gpus.into(), pod.gpus.into())
+            .min(times(self.millicores, pod.millicores))
+            .min(times(self.host_memory, pod.host_memory))
+    }
+}
+
+/// A subset of the cluster's nodes, by [`Node::id`]. Jobs with the same constraints share one.
+#[derive(Clone, Debug)]
+pub struct NodeSet(pub Arc<[bool]>);
+
+/// A node that takes new pods.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// The queue's number for it; `None` for one that the engine made up.
+    pub id: Option<usize>,
+    pub total: Resources,
+    pub free: Resources,
+    /// False for a node that an elastic pool has yet to launch.
+    pub launched: bool,
+}
+
+impl Node {
+    fn takes(&self, job: &Job) -> bool {
+        job.nodes.as_ref().zip(self.id).is_none_or(|(set, id)| set.0.get(id) == Some(&true))
+    }
+}
+
+/// What the exporter says of one node's GPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct GpuHealth {
+    pub reported: u32,
+    pub lost: u32,
+    /// Working GPUs that have an owner, or whose memory is in use.
+    pub occupied: u32,
+}
+
+/// Jobs with the same key fit in the same places.
+type Shape = (Pods, usize);
+
+fn shape(job: &Job) -> Shape {
+    (job.pods, job.nodes.as_ref().map_or(0, |set| set.0.as_ptr() as usize))
+}
+
+/// The nodes of one tier.
+#[derive(Clone, Debug, Default)]
+pub struct Pool {
+    nodes: Vec<Node>,
+    free_gpus: u32,
+    total_gpus: u32,
+    /// GPUs of released jobs for which no room was found.
+    unbooked_gpus: u32,
+    /// Nodes that exist but take no pods. They still count against an elastic pool's limit.
+    pub closed_nodes: u32,
+    /// Answers already worked out, so that a long queue does not walk the nodes for every job.
+    fits_now: HashMap<Shape, bool>,
+    fits_when_empty: HashMap<Shape, bool>,
+}
+
+impl Pool {
+    /// GPUs with no node boundaries, as in a simulation.
+    pub fn flat(total: u32, free: u32) -> Self {
+        let mut pool = Self::default();
+        pool.add(Node {
+            id: None,
+            total: Resources::node_with(total),
+            free: Resources::node_with(free),
+            launched: true,
+        });
+        pool
+    }
+
+    pub fn add(&mut self, node: Node) {
+        self.free_gpus = self.free_gpus.saturating_add(node.free.gpus);
+        self.total_gpus = self.total_gpus.saturating_add(node.total.gpus);
+        self.nodes.push(node);
+        self.fits_now.clear();
+        self.fits_when_empty.clear();
+    }
+
+    /// Takes away the GPUs that readings show to be lost, or used behind the scheduler's back.
+    pub fn discount(&mut self, health: impl Fn(usize) -> Option<GpuHealth>) {
+        for node in &mut self.nodes {
+            let Some(seen) = node.id.and_then(&health) else { continue };
+            // The scheduler may already have dropped a lost GPU, which must not count twice.
+            let working = node.total.gpus.max(seen.reported).saturating_sub(seen.lost);
+            let allocated = node.total.gpus - node.free.gpus;
+            let free = node.free.gpus.min(working.saturating_sub(seen.occupied.max(allocated)));
+            let total = node.total.gpus.min(working);
+            self.free_gpus -= node.free.gpus - free;
+            self.total_gpus -= node.total.gpus - total;
+            (node.free.gpus, node.total.gpus) = (free, total);
+        }
+    }
+
+    /// Adds the nodes that the cloud may still launch, shaped like those that it has.
+    pub(super) fn add_unlaunched(&mut self, elastic: &Elastic) {
+        let gpus = elastic.gpus_per_node.get();
+        let total = self
+            .nodes
+            .first()
+            .map_or(Resources::node_with(gpus), |node| Resources { gpus, ..node.total });
+        for _ in self.nodes.len() as u32 + self.closed_nodes..elastic.max_nodes {
+            self.add(Node { id: None, total, free: total, launched: false });
+        }
+    }
+
+    pub fn free_gpus(&self) -> u32 {
+        self.free_gpus
+    }
+
+    pub fn total_gpus(&self) -> u32 {
+        self.total_gpus
+    }
+
+    pub(super) fn unbooked_gpus(&self) -> u32 {
+        self.unbooked_gpus
+    }
+
+    pub(super) fn largest_node_gpus(&self, job: &Job) -> Option<u32> {
+        self.nodes.iter().filter(|node| node.takes(job)).map(|node| node.total.gpus).max()
+    }
+
+    /// Whether all of the job's pods fit at once now.
+    pub(super) fn has_room(&mut self, job: &Job) -> bool {
+        job.gpus() <= self.free_gpus
+            && match self.nodes.as_slice() {
+                [_] => all_fit(&self.nodes, job, |node| node.free),
+                nodes => *self
+                    .fits_now
+                    .entry(shape(job))
+                    .or_insert_with(|| all_fit(nodes, job, |node| node.free)),
+            }
+    }
+
+    /// Whether they would fit if nothing else ran here. If not, waiting is pointless.
+    pub(super) fn could_hold(&mut self, job: &Job) -> bool {
+        job.gpus() <= self.total_gpus
+            && match self.nodes.as_slice() {
+                [_] => all_fit(&self.nodes, job, |node| node.total),
+                nodes => *self
+                    .fits_when_empty
+                    .entry(shape(job))
+                    .or_insert_with(|| all_fit(nodes, job, |node| node.total)),
+            }
+    }
+
+    /// Whether the job could start only once the cloud has launched a node.
+    pub(super) fn needs_launch(&self, job: &Job) -> bool {
+        let launched = |node: &Node| if node.launched { node.free } else { Resources::default() };
+        self.nodes.last().is_some_and(|node| !node.launched) && !all_fit(&self.nodes, job, launched)
+    }
+
+    /// Books room for `count` of the job's pods.
+    ///
+    /// The scheduler picks the nodes, not we. It spreads pods, which fragments the most, so booking
+    /// the emptiest node never promises room that will not be there. A cloud packs its new nodes.
+    pub(super) fn take(&mut self, job: &Job, count: u32) {
+        let pod = job.pods.each;
+        // Room only shrinks within a pass, so a "no" stays true.
+        self.fits_now.retain(|_, fits| !*fits);
+        for left in (1..=count).rev() {
+            let open =
+                self.nodes.iter_mut().filter(|node| node.free.holds(pod) > 0 && node.takes(job));
+            let best = open.max_by_key(|node| match node.launched {
+                true => i64::from(node.free.gpus),
+                false => -i64::from(node.free.gpus),
+            });
+            let Some(node) = best else {
+                self.unbooked_gpus =
+                    self.unbooked_gpus.saturating_add(left.saturating_mul(pod.gpus));
+                return;
+            };
+            node.free = node.free.minus(pod);
+            self.free_gpus -= pod.gpus;
+        }
+    }
+}
+
+fn all_fit(nodes: &[Node], job: &Job, room: impl Fn(&Node) -> Resources) -> bool {
+    let mut left = u64::from(job.pods.count);
+    nodes.iter().filter(|node| node.takes(job)).any(|node| {
+        left = left.saturating_sub(room(node).holds(job.pods.each));
+        left == 0
+    })
+}
+
+/// A job that was routed and has not ended.
+#[derive(Clone, Debug)]
+pub struct Placed {
+    pub job: Arc<Job>,
+    pub tier: TierId,
+    /// When it was released, or when it began to run if the queue knows that. Unix seconds.
+    pub since: f64,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Its pods are on nodes, whose free room already allows for them.
+    Running,
+    /// This many of its pods have no node yet.
+    Unbound(u32),
+    /// It waits its turn in a scheduler that keeps a queue of its own.
+    Queued,
+}
+
+/// Everything that a queue knows about capacity.
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    /// One for each tier, in order.
+    pub pools: Vec<Pool>,
+    pub placed: Vec<Placed>,
+}
+
+impl Cluster {
+    /// Idle tiers of their stated `count`. One with none stated holds any job.
+    pub fn empty(tiers: &[Tier]) -> Self {
+        const PLENTY: u32 = 1 << 16;
+        let pool = |tier: &Tier| match (tier.count, &tier.elastic) {
+            (None, Some(_)) => Pool::default(),
+            (count, _) => Pool::flat(count.unwrap_or(PLENTY), count.unwrap_or(PLENTY)),
+        };
+        Self { pools: tiers.iter().map(pool).collect(), placed: Vec::new() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::routing::testing::{job, pool};
+
+    #[test]
+    fn a_pod_must_fit_on_one_node() {
+        let mut pool = pool(&[(4, 2), (4, 2)]);
+        assert!(!pool.has_room(&job("gpus=4")));
+        assert!(pool.could_hold(&job("gpus=4")));
+        assert!(!pool.could_hold(&job("gpus=8")));
+    }
+
+    #[test]
+    fn a_distributed_job_needs_room_for_every_pod() {
+        let mut job = job("gpus=2");
+        job.pods.count = 3;
+        assert!(!pool(&[(4, 3), (4, 3)]).has_room(&job));
+        assert!(pool(&[(4, 4), (4, 2)]).has_room(&job));
+    }
+
+    #[test]
+    fn cpu_and_host_memory_count_too() {
+        let mut job = job("gpus=1");
+        job.pods.each.millicores = 65_000;
+        assert!(!pool(&[(4, 4)]).could_hold(&job));
+        job.pods.each = Resources { gpus: 1, millicores: 0, host_memory: 1 << 40 };
+        assert!(!pool(&[(4, 4)]).could_hold(&job));
+    }
+
+    #[test]
+    fn booking_assumes_that_the_scheduler_spreads() {
+        let mut pool = pool(&[(4, 4), (4, 4)]);
+        assert!(pool.has_room(&job("gpus=4")));
+        pool.take(&job("gpus=1"), 2);
+        assert!(!pool.has_room(&job("gpus=4")));
+    }
+
+    #[test]
+    fn lost_and_secretly_used_gpus_are_not_room() {
+        let free = |node, reported, lost, occupied| {
+            let mut pool = pool(&[node]);
+            pool.discount(|_| Some(GpuHealth { reported, lost, occupied }));
+            pool.free_gpus()
+        };
+        assert_eq!(free((4, 4), 4, 1, 1), 2);
+        assert_eq!(free((4, 2), 4, 0, 2), 2, "the scheduler knows of both");
+        assert_eq!(free((3, 3), 4, 1, 0), 3, "the scheduler has dropped the lost one");
+    }
+
+    #[test]
+    fn a_jobs_own_selector_hides_other_nodes() {
+        let mut job = job("gpus=1");
+        job.nodes = Some(NodeSet([true, false].into()));
+        assert!(!pool(&[(4, 0), (4, 4)]).has_room(&job));
+    }
+}

@@ -1,0 +1,253 @@
+//! The `when` of a routing rule or a limit.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer, IntoDeserializer, SeqAccess, Visitor};
+
+use super::job::{Interconnect, Job, Kind, Method, Precision};
+use crate::units::{self, Bytes, Count, Seconds};
+
+/// Every stated field must match. A field that the job does not state matches nothing.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct When {
+    name: Option<AnyOf<Pattern>>,
+    workload: Option<AnyOf<Pattern>>,
+    namespace: Option<AnyOf<Pattern>>,
+    user: Option<AnyOf<Pattern>>,
+    #[serde(default)]
+    labels: BTreeMap<String, AnyOf<Pattern>>,
+    kind: Option<AnyOf<Kind>>,
+    precision: Option<AnyOf<Precision>>,
+    interconnect: Option<AnyOf<Interconnect>>,
+    method: Option<AnyOf<Method>>,
+    gpus: Option<AnyOf<Range<Whole>>>,
+    priority: Option<AnyOf<Range<Whole>>>,
+    memory: Option<AnyOf<Range<Bytes>>>,
+    parameters: Option<AnyOf<Range<Count>>>,
+    runtime: Option<AnyOf<Range<Seconds>>>,
+    context: Option<AnyOf<Range<Count>>>,
+    batch: Option<AnyOf<Range<Whole>>>,
+}
+
+impl When {
+    /// `memory` is the job's need per GPU, whether stated, measured or estimated.
+    pub(super) fn matches(&self, job: &Job, memory: Option<Bytes>) -> bool {
+        let spec = &job.spec;
+        let text = |patterns: &Option<AnyOf<Pattern>>, value: &Option<String>| {
+            holds(patterns, value.as_deref(), Pattern::matches)
+        };
+        text(&self.name, &spec.name)
+            && text(&self.workload, &spec.workload)
+            && text(&self.namespace, &spec.namespace)
+            && text(&self.user, &spec.user)
+            && self.labels.iter().all(|(key, patterns)| {
+                spec.labels
+                    .get(key)
+                    .is_some_and(|value| patterns.0.iter().any(|p| p.matches(value)))
+            })
+            && holds(&self.kind, spec.kind.as_ref(), Kind::eq)
+            && holds(&self.precision, spec.precision.as_ref(), Precision::eq)
+            && holds(&self.interconnect, spec.interconnect.as_ref(), Interconnect::eq)
+            && holds(&self.method, spec.method.as_ref(), Method::eq)
+            && holds(&self.gpus, Some(Whole(job.gpus().into())), Range::contains)
+            && holds(&self.priority, Some(Whole(job.priority().into())), Range::contains)
+            && holds(&self.memory, memory, Range::contains)
+            && holds(&self.parameters, spec.parameters, Range::contains)
+            && holds(&self.runtime, spec.runtime, Range::contains)
+            && holds(&self.context, spec.context, Range::contains)
+            && holds(
+                &self.batch,
+                spec.batch.map(|batch| Whole(batch.get().into())),
+                Range::contains,
+            )
+    }
+}
+
+fn holds<C, V: Copy>(
+    condition: &Option<AnyOf<C>>,
+    value: Option<V>,
+    test: impl Fn(&C, V) -> bool,
+) -> bool {
+    condition
+        .as_ref()
+        .is_none_or(|any| value.is_some_and(|value| any.0.iter().any(|c| test(c, value))))
+}
+
+/// One condition, or a list of which any may hold.
+#[derive(Clone, Debug, PartialEq)]
+struct AnyOf<T>(Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for AnyOf<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OneOrMany<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrMany<T> {
+            type Value = AnyOf<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a condition or a list of them")
+            }
+            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
+                let items = Vec::deserialize(de::value::SeqAccessDeserializer::new(items))?;
+                match items.is_empty() {
+                    true => Err(de::Error::custom("an empty list matches no job")),
+                    false => Ok(AnyOf(items)),
+                }
+            }
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+                T::deserialize(text.into_deserializer()).map(|one| AnyOf(vec![one]))
+            }
+            fn visit_bool<E: de::Error>(self, value: bool) -> Result<Self::Value, E> {
+                self.visit_str(&value.to_string())
+            }
+            fn visit_i64<E: de::Error>(self, value: i64) -> Result<Self::Value, E> {
+                self.visit_str(&value.to_string())
+            }
+            fn visit_u64<E: de::Error>(self, value: u64) -> Result<Self::Value, E> {
+                self.visit_str(&value.to_string())
+            }
+            fn visit_f64<E: de::Error>(self, value: f64) -> Result<Self::Value, E> {
+                self.visit_str(&value.to_string())
+            }
+        }
+
+        deserializer.deserialize_any(OneOrMany(PhantomData))
+    }
+}
+
+/// Text in which `*` stands for anything; a leading `!=` negates it.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "String")]
+struct Pattern {
+    negated: bool,
+    parts: Vec<String>,
+}
+
+impl From<String> for Pattern {
+    fn from(text: String) -> Self {
+        let negated = text.strip_prefix("!=").map(str::trim_start);
+        let parts = negated.unwrap_or(&text).split('*').map(String::from).collect();
+        Self { negated: negated.is_some(), parts }
+    }
+}
+
+impl Pattern {
+    fn matches(&self, text: &str) -> bool {
+        let found = match self.parts.as_slice() {
+            [first, middle @ .., last] => (text.strip_prefix(first.as_str()))
+                .and_then(|rest| rest.strip_suffix(last.as_str()))
+                .and_then(|rest| {
+                    middle
+                        .iter()
+                        .try_fold(rest, |rest, part| Some(rest.split_once(part.as_str())?.1))
+                })
+                .is_some(),
+            whole => whole == [text],
+        };
+        found != self.negated
+    }
+}
+
+/// Comparisons joined by `and`: `>= 7B and < 70B`. A bare value means equality.
+#[derive(Clone, Debug, PartialEq)]
+struct Range<T>(Vec<(&'static [Ordering], T)>);
+
+const OPERATORS: [(&str, &[Ordering]); 9] = [
+    (">=", &[Ordering::Greater, Ordering::Equal]),
+    ("\u{2265}", &[Ordering::Greater, Ordering::Equal]),
+    ("<=", &[Ordering::Less, Ordering::Equal]),
+    ("\u{2264}", &[Ordering::Less, Ordering::Equal]),
+    ("!=", &[Ordering::Less, Ordering::Greater]),
+    ("==", &[Ordering::Equal]),
+    (">", &[Ordering::Greater]),
+    ("<", &[Ordering::Less]),
+    ("=", &[Ordering::Equal]),
+];
+
+impl<T: FromStr<Err = String>> FromStr for Range<T> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let comparison = |part: &str| {
+            let part = part.trim();
+            let (orders, value) = (OPERATORS.iter())
+                .find_map(|(sign, orders)| Some((*orders, part.strip_prefix(sign)?)))
+                .unwrap_or((&[Ordering::Equal], part));
+            Ok((orders, value.trim().parse()?))
+        };
+        text.split(" and ").map(comparison).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl<'de, T: FromStr<Err = String>> Deserialize<'de> for Range<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        units::from_scalar(deserializer, "a comparison such as \">= 7B\"")
+    }
+}
+
+impl<T: PartialOrd> Range<T> {
+    fn contains(&self, value: T) -> bool {
+        let holds = |(orders, bound): &(&[Ordering], T)| {
+            value.partial_cmp(bound).is_some_and(|o| orders.contains(&o))
+        };
+        self.0.iter().all(holds)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+struct Whole(i64);
+
+impl FromStr for Whole {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| format!("`{text}` is not a whole number"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::routing::testing::job;
+
+    fn matches(when: serde_json::Value, job: &Job) -> bool {
+        serde_json::from_value::<When>(when).unwrap().matches(job, job.spec.memory)
+    }
+
+    #[test]
+    fn every_field_must_match_and_a_list_is_any_of() {
+        let job = job("kind=training parameters=7B gpus=4");
+        assert!(matches(json!({"kind": ["inference", "training"], "parameters": ">= 7B"}), &job));
+        assert!(matches(json!({"gpus": 4, "parameters": "> 1B and < 70B"}), &job));
+        assert!(!matches(json!({"kind": "training", "parameters": "> 7B"}), &job));
+    }
+
+    #[test]
+    fn a_field_that_the_job_leaves_out_is_not_zero() {
+        assert!(!matches(json!({"memory": "< 10GiB"}), &job("kind=training")));
+    }
+
+    #[test]
+    fn text_matches_whole_with_stars_and_negation() {
+        let mut job = job("name=train-resnet-50");
+        job.spec.labels.insert("spot".into(), "true".into());
+        assert!(matches(json!({"name": "train-*-50", "labels": {"spot": true}}), &job));
+        assert!(matches(json!({"name": "!= eval-*"}), &job));
+        assert!(!matches(json!({"name": "train"}), &job));
+        assert!(!matches(json!({"name": "train-resnet-50*50"}), &job));
+    }
+
+    #[test]
+    fn a_bad_comparison_is_refused() {
+        let error = serde_json::from_value::<When>(json!({"memory": ">= 40"})).unwrap_err();
+        assert!(error.to_string().contains("no unit"), "{error}");
+    }
+}

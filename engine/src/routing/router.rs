@@ -1,0 +1,134 @@
+//! The router: settings, what it has learned, and one pass over a queue.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::assess::{self, Assessment};
+use super::capacity::{Cluster, Placed, Progress};
+use super::experience::Experience;
+use super::job::Job;
+use super::policy::{self, PolicyState, Queued, Verdict};
+use super::settings::{Settings, TierId};
+use crate::units::Seconds;
+
+#[derive(Clone, Debug)]
+pub struct Router {
+    pub(super) settings: Settings,
+    pub(super) state: RouterState,
+}
+
+/// What outlives a restart or a reload.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RouterState {
+    experience: Experience,
+    /// When each elastic tier last failed to deliver a node, by name.
+    stock_outs: BTreeMap<String, f64>,
+    policy: PolicyState,
+}
+
+/// The outcome of [`Router::pass`].
+#[derive(Debug)]
+pub struct Pass {
+    pub time: f64,
+    /// One for each queued job, in order.
+    pub verdicts: Vec<Verdict>,
+    pub stuck: Vec<Stuck>,
+    /// The room that is left once the verdicts are carried out.
+    pub cluster: Cluster,
+}
+
+/// A released job that its tier has not scheduled in time.
+#[derive(Debug, PartialEq)]
+pub struct Stuck {
+    /// Its position in [`Cluster::placed`].
+    pub placed: usize,
+    pub reason: String,
+}
+
+impl Router {
+    pub fn new(settings: Settings, state: RouterState) -> Self {
+        Self { settings, state }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn state(&self) -> &RouterState {
+        &self.state
+    }
+
+    pub fn assess(&self, job: &Job) -> Assessment {
+        assess::assess(&self.settings, &self.state.experience, job)
+    }
+
+    /// Learns from a job that ran to a successful end.
+    pub fn finished(&mut self, job: &Job, tier: TierId, seconds: f64, now: f64) {
+        if let Some(workload) =
+            job.spec.workload.as_deref().filter(|_| seconds > 0.0 && seconds.is_finite())
+        {
+            let gpu_seconds = seconds * f64::from(job.gpus().max(1));
+            self.state.experience.record(
+                workload,
+                &self.settings.tiers[tier].name,
+                gpu_seconds,
+                now,
+            );
+        }
+    }
+
+    /// Decides for the whole queue.
+    pub fn pass(&mut self, now: f64, queue: &[Queued], mut cluster: Cluster) -> Pass {
+        let stuck = self.find_stuck(now, &mut cluster);
+        for (id, (tier, pool)) in self.settings.tiers.iter().zip(&mut cluster.pools).enumerate() {
+            if let Some(elastic) = tier.elastic.as_ref().filter(|_| !self.is_out_of_stock(id, now))
+            {
+                pool.add_unlaunched(elastic);
+            }
+        }
+        for placed in &cluster.placed {
+            match placed.progress {
+                Progress::Running => {}
+                Progress::Unbound(pods) => cluster.pools[placed.tier].take(&placed.job, pods),
+                Progress::Queued => {
+                    cluster.pools[placed.tier].take(&placed.job, placed.job.pods.count)
+                }
+            }
+        }
+        let verdicts = policy::decide(&self.settings, now, queue, &mut cluster);
+        Pass { time: now, verdicts, stuck, cluster }
+    }
+
+    pub(super) fn is_out_of_stock(&self, tier: TierId, now: f64) -> bool {
+        let tier = &self.settings.tiers[tier];
+        let since = self.state.stock_outs.get(&tier.name);
+        since
+            .zip(tier.elastic.as_ref())
+            .is_some_and(|(since, elastic)| (now - since).abs() < elastic.retry_after.0)
+    }
+
+    /// Also marks an elastic tier as out of stock when a job is stuck there for want of a node.
+    fn find_stuck(&mut self, now: f64, cluster: &mut Cluster) -> Vec<Stuck> {
+        let mut stuck = Vec::new();
+        for (position, Placed { job, tier, since, progress }) in cluster.placed.iter().enumerate() {
+            let settings = &self.settings.tiers[*tier];
+            let startup = settings.elastic.as_ref().map_or(0.0, |elastic| elastic.startup.0);
+            let patience = Seconds(startup + self.settings.stuck_after.0);
+            if *progress != Progress::Unbound(job.pods.count) || now - since <= patience.0 {
+                continue;
+            }
+            let mut reason = format!("not scheduled on {} within {patience}", settings.name);
+            if settings.elastic.is_some() && !cluster.pools[*tier].has_room(job) {
+                // Dated from the deadline, so that a job that cannot move does not renew it forever.
+                let failed_at =
+                    self.state.stock_outs.entry(settings.name.clone()).or_insert(f64::MIN);
+                *failed_at = failed_at.max(since + patience.0);
+                reason += ": no new node came, so the tier counts as out of stock";
+            }
+            stuck.push(Stuck { placed: position, reason });
+        }
+        stuck
+    }
+}
