@@ -1,0 +1,38 @@
+//! The floors and caps that the user wrote: bounds and schedules.
+
+use super::decision::Draft;
+use super::{Hold, Rule, Schedule};
+
+/// A cap wins over a floor, and over the rule's own `min`.
+pub(super) fn apply(rule: &Rule, time: f64, draft: &mut Draft) {
+    let (min, max) = (rule.replicas.min, rule.replicas.max);
+    draft.at_least(min, Hold::Min, format_args!("the minimum is {min}"));
+    for (index, schedule) in rule.schedules.iter().enumerate() {
+        let Some(floor) = schedule.min.filter(|floor| *floor > draft.size) else { continue };
+        // Replicas are launched ahead, so that they serve when the range begins.
+        if schedule.covers(time) || schedule.covers(time + rule.startup.0) {
+            let name = label(index, schedule);
+            draft.at_least(
+                floor,
+                Hold::Schedule,
+                format_args!("schedule {name} keeps at least {floor}"),
+            );
+        }
+    }
+    draft.at_most(max, Hold::Max, format_args!("the maximum is {max}"));
+    for (index, schedule) in rule.schedules.iter().enumerate() {
+        let Some(cap) = schedule.max.filter(|cap| *cap < draft.size) else { continue };
+        if schedule.covers(time) {
+            let name = label(index, schedule);
+            draft.at_most(
+                cap,
+                Hold::Schedule,
+                format_args!("schedule {name} allows at most {cap}"),
+            );
+        }
+    }
+}
+
+fn label(index: usize, schedule: &Schedule) -> String {
+    schedule.name.as_ref().map_or_else(|| (index + 1).to_string(), |name| format!("`{name}`"))
+}

@@ -1,0 +1,43 @@
+//! Notices a size that something else keeps putting back, such as an HPA or a GitOps sync.
+
+use serde::{Deserialize, Serialize};
+
+use super::Observation;
+
+/// Once is a person and twice may be chance.
+const RESETS_TO_YIELD: u32 = 3;
+/// Resets further apart than this are unrelated.
+const REMEMBERED_FOR: f64 = 1800.0;
+const YIELD_FOR: f64 = 600.0;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct OtherWriter {
+    /// Our last write, until it is seen undone.
+    written: Option<u32>,
+    /// The last reset came straight after a write, so it may have been a stale read of the target.
+    doubtful: bool,
+    reset_to: u32,
+    resets: u32,
+    last_reset: f64,
+}
+
+impl OtherWriter {
+    pub(super) fn watch(&mut self, now: f64, seen: &Observation, last_desired: Option<u32>) {
+        self.written = seen.written.or(self.written);
+        if std::mem::take(&mut self.doubtful) && last_desired == Some(seen.replicas) {
+            self.resets = self.resets.saturating_sub(1);
+        }
+        if self.written.take_if(|written| *written != seen.replicas).is_some() {
+            let again = self.reset_to == seen.replicas && now - self.last_reset < REMEMBERED_FOR;
+            self.resets = if again { self.resets.saturating_add(1) } else { 1 };
+            (self.reset_to, self.last_reset) = (seen.replicas, now);
+            self.doubtful = seen.written.is_some();
+        }
+    }
+
+    /// The size that it keeps being reset to, and the seconds until we try again.
+    pub(super) fn yielding(&self, now: f64) -> Option<(u32, f64)> {
+        let left = self.last_reset + YIELD_FOR - now;
+        (self.resets >= RESETS_TO_YIELD && left > 0.0).then_some((self.reset_to, left))
+    }
+}

@@ -1,0 +1,199 @@
+//! A rule in a closed loop over past load, beside a plain HPA and a fixed fleet.
+
+mod closed_loop;
+mod service;
+
+use serde::Serialize;
+
+use super::fixed::round_up;
+use super::{Bounds, Rule, Signal};
+use crate::units::{Ratio, Seconds};
+
+/// The target of the plain HPA, which also sizes every fleet at the start.
+const USUAL_TARGET: f64 = 0.6;
+/// Bounds the time that a run takes, whatever its input.
+const MOST_STEPS: f64 = 50e6;
+
+/// Demand over time, in busy replicas: 2.5 keeps two and a half replicas fully busy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Load(Vec<(f64, f64)>);
+
+impl Load {
+    /// Takes (Unix seconds, busy replicas), oldest first, at any spacing. Straight lines join them.
+    pub fn new(points: Vec<(f64, f64)>) -> Result<Self, String> {
+        let mut before = f64::NEG_INFINITY;
+        for (number, &(time, demand)) in (1..).zip(&points) {
+            if !(time.is_finite() && time > before) {
+                return Err(format!("point {number}: time {time} does not follow the one before"));
+            }
+            if !(demand.is_finite() && demand >= 0.0) {
+                return Err(format!("point {number}: load {demand} is not a number from 0 up"));
+            }
+            before = time;
+        }
+        if points.len() < 2 {
+            Err("a load needs two points or more".into())
+        } else {
+            Ok(Self(points))
+        }
+    }
+
+    /// Scales the load so that its 99th percentile keeps `peak` replicas busy. This turns a count
+    /// of requests into demand when a replica's speed is not known.
+    pub fn with_peak(mut self, peak: f64) -> Self {
+        let mut sorted: Vec<f64> = self.0.iter().map(|point| point.1).collect();
+        sorted.sort_by(f64::total_cmp);
+        let high =
+            [sorted[sorted.len() * 99 / 100], self.highest()].into_iter().find(|high| *high > 0.0);
+        self.0.iter_mut().for_each(|point| point.1 *= peak / high.unwrap_or(1.0));
+        self
+    }
+
+    fn highest(&self) -> f64 {
+        self.0.iter().map(|point| point.1).fold(0.0, f64::max)
+    }
+
+    fn start(&self) -> f64 {
+        self.0[0].0
+    }
+
+    fn length(&self) -> f64 {
+        self.0[self.0.len() - 1].0 - self.start()
+    }
+
+    /// The demand at each step, with the seconds since the start.
+    fn steps(&self, step: f64) -> impl Iterator<Item = (f64, f64)> {
+        let mut next = 1;
+        (0..(self.length() / step).ceil() as u64).map(move |index| {
+            let elapsed = index as f64 * step;
+            let time = self.start() + elapsed;
+            while next + 1 < self.0.len() && self.0[next].0 <= time {
+                next += 1;
+            }
+            let ((from, low), (to, high)) = (self.0[next - 1], self.0[next]);
+            (elapsed, (low + (high - low) * (time - from) / (to - from)).max(0.0))
+        })
+    }
+}
+
+/// The simulated service. Start-up time, interval and averaging are the rule's own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Model {
+    /// A request that waits longer than this is late.
+    pub late_after: Seconds,
+    /// A request that has waited this long is abandoned.
+    pub patience: Seconds,
+    /// How old a reading is when the rule sees it.
+    pub lag: Seconds,
+    /// What one replica serves. It matters only to queue, in-flight and latency signals.
+    pub requests_per_second: f64,
+    /// Requests in a fully busy replica. It matters only to in-flight and latency signals.
+    pub concurrency: f64,
+    pub gpus_per_replica: f64,
+    /// The most points in an outcome's series.
+    pub chart_points: usize,
+}
+
+impl Default for Model {
+    fn default() -> Self {
+        Self {
+            late_after: Seconds(2.0),
+            patience: Seconds(30.0),
+            lag: Seconds(15.0),
+            requests_per_second: 10.0,
+            concurrency: 8.0,
+            gpus_per_replica: 1.0,
+            chart_points: 600,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Outcome {
+    /// Billed from launch.
+    pub gpu_hours: f64,
+    /// The share of demand that was not late.
+    pub on_time: f64,
+    pub size_changes: u64,
+    pub changes_per_day: f64,
+    pub series: Vec<Point>,
+}
+
+/// Means over one stretch of a run. Every outcome of a comparison has the same stretches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Point {
+    /// Unix seconds at its start.
+    pub time: f64,
+    pub demand: f64,
+    pub replicas: f64,
+    /// The share of its demand that was late.
+    pub late: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Comparison {
+    pub rule: Outcome,
+    /// Duty cycle at 60% with the HPA's defaults, in the rule's bounds.
+    pub hpa: Outcome,
+    /// A fleet sized for the highest load, in the rule's bounds.
+    pub fixed: Outcome,
+    pub fixed_replicas: u32,
+    /// The rule's signals that the model cannot produce, such as memory. They were left out.
+    pub ignored_signals: Vec<String>,
+}
+
+/// Runs the rule, the HPA and the fixed fleet over the load. `progress` goes from 0 to 1.
+///
+/// The rule runs as if active, unpaused and outside any budget.
+pub fn compare(
+    rule: &Rule,
+    load: &Load,
+    model: &Model,
+    mut progress: impl FnMut(f64),
+) -> Result<Comparison, String> {
+    let (fed, ignored): (Vec<_>, Vec<_>) =
+        rule.signals.iter().cloned().partition(|signal| closed_loop::feed(signal).is_some());
+    let ignored_signals: Vec<String> =
+        ignored.iter().map(|signal| signal.name.to_string()).collect();
+    if fed.is_empty() && !ignored.is_empty() {
+        return Err(format!(
+            "rule `{}` has no signal that can be simulated from load ({}); the model produces duty cycle, \
+             and signals with `measures: waiting`, `in_flight` or `latency`",
+            rule.name,
+            ignored_signals.join(", ")
+        ));
+    }
+    if load.length() / closed_loop::step(rule) > MOST_STEPS {
+        return Err(format!(
+            "the load spans {}, which is too long; are its times in seconds?",
+            Seconds(load.length())
+        ));
+    }
+    let ours = Rule {
+        signals: fed,
+        mode: super::Mode::Active,
+        paused: false,
+        budget: None,
+        ..rule.clone()
+    };
+    let bounds = Bounds { min: rule.replicas.min.max(1), max: rule.replicas.max.max(1) };
+    let hpa = Rule {
+        interval: rule.interval,
+        average_over: rule.average_over,
+        startup: rule.startup,
+        ..Rule::new("hpa", bounds, vec![Signal::duty_cycle(Ratio(USUAL_TARGET))])
+    };
+    let fixed_replicas = round_up(load.highest()).max(bounds.min).min(bounds.max);
+    let fixed = Rule { pin: Some(fixed_replicas), signals: Vec::new(), ..hpa.clone() };
+
+    let mut run = |rule: &Rule, third: f64| {
+        closed_loop::run(rule, load, model, &mut |done| progress((third + done) / 3.0))
+    };
+    Ok(Comparison {
+        rule: run(&ours, 0.0),
+        hpa: run(&hpa, 1.0),
+        fixed: run(&fixed, 2.0),
+        fixed_replicas,
+        ignored_signals,
+    })
+}
