@@ -40,6 +40,15 @@ impl Resources {
         }
     }
 
+    /// The larger of each.
+    pub fn at_least(self, other: Self) -> Self {
+        Self {
+            gpus: self.gpus.max(other.gpus),
+            millicores: self.millicores.max(other.millicores),
+            host_memory: self.host_memory.max(other.host_memory),
+        }
+    }
+
     /// How many times `pod` fits in here.
     fn holds(self, pod: Resources) -> u64 {
         let times = |have: u64, need: u64| have.checked_div(need).unwrap_or(u64::MAX);

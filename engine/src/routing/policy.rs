@@ -66,8 +66,16 @@ pub(super) fn decide(
         let mut choices = assessment.choices.clone();
         choices.retain(|choice| cluster.pools[choice.tier].could_hold(job));
         choices.sort_by(|a, b| score(a).total_cmp(&score(b)));
-        let open =
-            choices.iter().find(|c| !reserved[c.tier] && cluster.pools[c.tier].has_room(job));
+        if settings.objective == Objective::Time {
+            choices.sort_by_key(|choice| cluster.pools[choice.tier].needs_launch(job));
+        }
+        let within_limits = |tier| {
+            assessment.limits.iter().all(|&limit| {
+                let used = held.get(&(limit, tier)).unwrap_or(&0);
+                settings.limits[limit].gpus.get(&tier).is_none_or(|&most| used + job.gpus() <= most)
+            })
+        };
+        let open = choices.iter().find(|c| !reserved[c.tier] && within_limits(c.tier) && cluster.pools[c.tier].has_room(job));
         if let Some(&Choice { tier, .. }) = open {
             cluster.pools[tier].take(job, job.pods.count);
             for &limit in &assessment.limits {
