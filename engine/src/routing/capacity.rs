@@ -250,10 +250,10 @@ pub struct Placed {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// Its pods are on nodes, whose free room already allows for them.
-    Running,
-    /// This many of its pods have no node yet.
-    Unbound(u32),
+    /// None of its pods has had a node yet.
+    Unbound,
+    /// It has begun. The nodes' free room allows for its pods, but for those still without a node.
+    Running { unbound_pods: u32 },
     /// It waits its turn in a scheduler that keeps a queue of its own.
     Queued,
 }

@@ -75,7 +75,9 @@ pub(super) fn decide(
                 settings.limits[limit].gpus.get(&tier).is_none_or(|&most| used + job.gpus() <= most)
             })
         };
-        let open = choices.iter().find(|c| !reserved[c.tier] && within_limits(c.tier) && cluster.pools[c.tier].has_room(job));
+        let open = choices.iter().find(|c| {
+            !reserved[c.tier] && within_limits(c.tier) && cluster.pools[c.tier].has_room(job)
+        });
         if let Some(&Choice { tier, .. }) = open {
             cluster.pools[tier].take(job, job.pods.count);
             for &limit in &assessment.limits {

@@ -45,6 +45,8 @@ pub struct Stuck {
     /// Its position in [`Cluster::placed`].
     pub placed: usize,
     pub reason: String,
+    /// Whether another tier could take it. If not, it is best left where a node may yet come.
+    pub can_move: bool,
 }
 
 impl Router {
@@ -89,13 +91,11 @@ impl Router {
             }
         }
         for placed in &cluster.placed {
-            match placed.progress {
-                Progress::Running => {}
-                Progress::Unbound(pods) => cluster.pools[placed.tier].take(&placed.job, pods),
-                Progress::Queued => {
-                    cluster.pools[placed.tier].take(&placed.job, placed.job.pods.count)
-                }
-            }
+            let pods = match placed.progress {
+                Progress::Running { unbound_pods } => unbound_pods,
+                Progress::Unbound | Progress::Queued => placed.job.pods.count,
+            };
+            cluster.pools[placed.tier].take(&placed.job, pods);
         }
         let verdicts = policy::decide(&self.settings, now, queue, &mut cluster);
         Pass { time: now, verdicts, stuck, cluster }
@@ -116,7 +116,7 @@ impl Router {
             let settings = &self.settings.tiers[*tier];
             let startup = settings.elastic.as_ref().map_or(0.0, |elastic| elastic.startup.0);
             let patience = Seconds(startup + self.settings.stuck_after.0);
-            if *progress != Progress::Unbound(job.pods.count) || now - since <= patience.0 {
+            if *progress != Progress::Unbound || now - since <= patience.0 {
                 continue;
             }
             let mut reason = format!("not scheduled on {} within {patience}", settings.name);
@@ -127,7 +127,12 @@ impl Router {
                 *failed_at = failed_at.max(since + patience.0);
                 reason += ": no new node came, so the tier counts as out of stock";
             }
-            stuck.push(Stuck { placed: position, reason });
+            let can_move = self.assess(job).choices.iter().any(|choice| {
+                let elastic = self.settings.tiers[choice.tier].elastic.is_some()
+                    && !self.is_out_of_stock(choice.tier, now);
+                choice.tier != *tier && (elastic || cluster.pools[choice.tier].could_hold(job))
+            });
+            stuck.push(Stuck { placed: position, reason, can_move });
         }
         stuck
     }

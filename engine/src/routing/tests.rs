@@ -92,7 +92,7 @@ fn unbound_on(tier: TierId, gpus: u32) -> Placed {
         job: Arc::new(job(&format!("gpus={gpus}"))),
         tier,
         since: 0.0,
-        progress: Progress::Unbound(1),
+        progress: Progress::Unbound,
     }
 }
 
