@@ -14,24 +14,24 @@ const YIELD_FOR: f64 = 600.0;
 pub(super) struct OtherWriter {
     /// Our last write, until it is seen undone.
     written: Option<u32>,
-    /// The last reset came straight after a write, so it may have been a stale read of the target.
-    doubtful: bool,
+    /// A write that looked undone at once, which may only have been a stale read of the target.
+    doubtful: Option<u32>,
     reset_to: u32,
     resets: u32,
     last_reset: f64,
 }
 
 impl OtherWriter {
-    pub(super) fn watch(&mut self, now: f64, seen: &Observation, last_desired: Option<u32>) {
+    pub(super) fn watch(&mut self, now: f64, seen: &Observation) {
         self.written = seen.written.or(self.written);
-        if std::mem::take(&mut self.doubtful) && last_desired == Some(seen.replicas) {
+        if self.doubtful.take() == Some(seen.replicas) {
             self.resets = self.resets.saturating_sub(1);
         }
         if self.written.take_if(|written| *written != seen.replicas).is_some() {
             let again = self.reset_to == seen.replicas && now - self.last_reset < REMEMBERED_FOR;
             self.resets = if again { self.resets.saturating_add(1) } else { 1 };
             (self.reset_to, self.last_reset) = (seen.replicas, now);
-            self.doubtful = seen.written.is_some();
+            self.doubtful = seen.written;
         }
     }
 

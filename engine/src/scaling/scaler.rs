@@ -137,7 +137,7 @@ impl Memory {
     /// Changes are taken from what the target reports, since a write may fail or be skipped.
     fn watch_size(&mut self, rule: &Rule, seen: &Observation) {
         let now = self.clock.now;
-        self.other_writer.watch(now, seen, self.last.map(|last| last.desired));
+        self.other_writer.watch(now, seen);
         let Some(last) = self.last.filter(|last| last.replicas != seen.replicas) else { return };
         self.changed_at = Some(last.time);
         if seen.replicas > last.replicas {

@@ -1,0 +1,10 @@
+//! The scaling engine through its public interface.
+
+mod budgets;
+mod faults;
+mod fixed_targets;
+mod invariants;
+mod rule_files;
+mod rules;
+mod service;
+mod simulation;
