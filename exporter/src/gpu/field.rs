@@ -1,0 +1,57 @@
+//! The readings that are a single number.
+
+use super::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Field {
+    PowerWatts,
+    PowerLimitWatts,
+    /// Since the driver was loaded.
+    EnergyJoules,
+    TemperatureCelsius,
+    MemoryTemperatureCelsius,
+    SmClockHertz,
+    MemoryClockHertz,
+    MemoryBusyRatio,
+    EncoderRatio,
+    DecoderRatio,
+    /// Reading this takes 20 ms.
+    PcieTransmitBytesPerSecond,
+    /// Reading this takes 20 ms.
+    PcieReceiveBytesPerSecond,
+    PcieReplays,
+    PcieGeneration,
+    PcieLanes,
+    NvlinkTransmittedBytes,
+    NvlinkReceivedBytes,
+    NvlinkCrcErrors,
+    NvlinkReplays,
+    NvlinkRecoveries,
+    EccCorrected,
+    EccUncorrected,
+    RowsRemappedCorrectable,
+    RowsRemappedUncorrectable,
+    RowRemapPending,
+    RowRemapFailed,
+    VgpuLicensed,
+}
+
+impl Field {
+    /// Refuses what no GPU can report. The bounds are far above real values and below the drivers' blank markers.
+    pub(super) fn plausible(self, value: f64) -> Result<f64> {
+        use Field::*;
+        let most = match self {
+            MemoryBusyRatio | EncoderRatio | DecoderRatio | RowRemapPending | RowRemapFailed
+            | VgpuLicensed => 1.0,
+            TemperatureCelsius | MemoryTemperatureCelsius | PcieGeneration | PcieLanes => 250.0,
+            PowerWatts | PowerLimitWatts => 1e5,
+            PcieReplays | RowsRemappedCorrectable | RowsRemappedUncorrectable => 2e9,
+            SmClockHertz | MemoryClockHertz => 1e11,
+            PcieTransmitBytesPerSecond | PcieReceiveBytesPerSecond => 2e12,
+            EnergyJoules | EccCorrected | EccUncorrected | NvlinkCrcErrors | NvlinkReplays
+            | NvlinkRecoveries => 1e15,
+            NvlinkTransmittedBytes | NvlinkReceivedBytes => 1e21,
+        };
+        if (0.0..=most).contains(&value) { Ok(value) } else { Err(Error::Wild) }
+    }
+}
