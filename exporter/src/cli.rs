@@ -23,7 +23,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
 #[command(
     name = "gpuscale-exporter",
     version,
-    after_help = "SIGUSR1 releases NVML, for a GPU reset, a MIG change or a driver reload. SIGUSR2 takes it up again."
+    after_help = "SIGUSR1 releases NVML, for a GPU reset, a MIG change or a driver reload. SIGUSR2 takes it up again.\nSIGHUP looks for new GPUs."
 )]
 pub struct Options {
     /// Where to listen; port 0 picks a free one
@@ -139,6 +139,7 @@ impl Options {
         let mut termination = std::pin::pin!(service::termination()?);
         let (mut release, mut resume) =
             (signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?);
+        let mut reload = signal(SignalKind::hangup())?;
         let mut exporter = self.start().await?;
         exporter.tasks.spawn(service::feed_watchdog(|| true));
         service::notify_ready();
@@ -147,6 +148,7 @@ impl Options {
                 biased;
                 () = &mut termination => break,
                 _ = release.recv() => exporter.supervisor.release(self.release_for),
+                _ = reload.recv() => exporter.supervisor.reconnect(),
                 _ = resume.recv() => exporter.supervisor.resume(),
             }
         }

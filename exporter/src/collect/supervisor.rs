@@ -18,6 +18,7 @@ const GRACE: Duration = Duration::from_millis(700);
 enum Request {
     Release(Duration),
     Resume,
+    Reconnect,
     Stop,
 }
 
@@ -63,6 +64,11 @@ impl Supervisor {
         let _ = self.requests.send(Request::Resume);
     }
 
+    /// Looks for GPUs afresh, unless the driver is released.
+    pub(crate) fn reconnect(&self) {
+        let _ = self.requests.send(Request::Reconnect);
+    }
+
     /// Shuts the driver down, but does not wait for one that hangs.
     pub(crate) fn stop(&self) {
         let _ = self.requests.send(Request::Stop);
@@ -102,6 +108,7 @@ impl State {
                     self.store.write().disconnected(DriverState::Releasing);
                     self.disconnect();
                 }
+                Ok(Request::Reconnect) => self.store.write().driver = DriverState::Connecting,
                 Ok(Request::Resume) => self.released_until = None,
                 Ok(Request::Stop) | Err(RecvTimeoutError::Disconnected) => {
                     return self.disconnect();

@@ -85,9 +85,17 @@ pub(super) struct RateLimitSection {
 pub(super) fn parse(bytes: &[u8]) -> Result<File, String> {
     // An excerpt of the file could put a key in the log.
     let options = serde_saphyr::options! { with_snippet: false };
-    let file: Option<File> =
-        serde_saphyr::from_reader_with_options(bytes, options).map_err(|e| e.to_string())?;
+    let file: Option<File> = serde_saphyr::from_reader_with_options(bytes, options)
+        .map_err(|e| without_secrets(&e.to_string()))?;
     Ok(file.unwrap_or_default())
+}
+
+/// A hash or a line of a key that stands in the wrong place is quoted in the parser's message.
+fn without_secrets(message: &str) -> String {
+    const LONGEST_NAME: usize = 32;
+    let words =
+        message.split(' ').map(|word| if word.len() > LONGEST_NAME { "(hidden)" } else { word });
+    words.collect::<Vec<_>>().join(" ")
 }
 
 impl HttpSection {
