@@ -163,7 +163,7 @@ impl Scalers {
         if self.history_wanted(rule).is_some()
             && let (Some(rule), Some(saved)) = (self.rules.get(rule), self.state.0.get_mut(rule))
         {
-            let auto = saved.memory.signals.auto.get_or_insert_with(|| Box::new(Auto::new(rule)));
+            let auto = saved.memory.signals.auto.get_or_insert_default();
             auto.warm_up(rule, history);
         }
     }

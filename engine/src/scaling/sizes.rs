@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 /// How far a reading of unknown age may lag.
-const UNSTATED_LAG: f64 = 60.0;
+pub(super) const UNSTATED_LAG: f64 = 60.0;
 const MOST_KEPT: usize = 96;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,7 +19,6 @@ pub(super) struct Sizes {
 pub(super) struct Serving {
     pub fewest: u32,
     pub most: u32,
-    pub mean: f64,
 }
 
 impl Sizes {
@@ -52,22 +51,36 @@ impl Sizes {
         }
     }
 
-    /// Before the first record, the size is taken to have been the same as then.
-    pub(super) fn between(&self, from: f64, to: f64) -> Serving {
-        let (mut fewest, mut most, mut area, mut until) = (u32::MAX, 1, 0.0, to);
-        for (index, &(since, size)) in self.serving.iter().enumerate().rev() {
-            if since > to && index > 0 {
-                continue;
+    fn between(&self, from: f64, to: f64) -> Serving {
+        let sizes = || self.stretches(from, to, 0.0).map(|(_, size)| size);
+        Serving { fewest: sizes().min().unwrap_or(1), most: sizes().max().unwrap_or(1) }
+    }
+
+    /// The likeliest mean size. A shrink is seen `step` seconds after it was made, and acts at once.
+    pub(super) fn mean(&self, from: f64, to: f64, step: f64) -> f64 {
+        let sum =
+            |(length, area), (seconds, size)| (length + seconds, area + seconds * f64::from(size));
+        let (length, area) = self.stretches(from, to, step).fold((0.0, 0.0), sum);
+        if length > 0.0 { area / length } else { f64::from(self.between(from, to).most) }
+    }
+
+    /// The seconds spent at each size, newest first. Before the first record, the size is taken to
+    /// have been the same as then.
+    fn stretches(&self, from: f64, to: f64, shrinks_lead: f64) -> impl Iterator<Item = (f64, u32)> {
+        let mut until = Some(to);
+        let stretch = move |(index, &(seen, size)): (usize, &(f64, u32))| {
+            let end = until?;
+            let since = match index.checked_sub(1) {
+                None => from,
+                Some(before) if self.serving[before].1 > size => seen - shrinks_lead,
+                Some(_) => seen,
+            };
+            if since > end {
+                return Some(None);
             }
-            let since = if index == 0 { from } else { since.max(from) };
-            (fewest, most) = (fewest.min(size), most.max(size));
-            area += (until - since) * f64::from(size);
-            until = since;
-            if since <= from {
-                break;
-            }
-        }
-        let mean = if to > from { area / (to - from) } else { f64::from(most) };
-        Serving { fewest: fewest.min(most), most, mean }
+            until = (since > from).then_some(since);
+            Some(Some((end - since.max(from), size)))
+        };
+        self.serving.iter().enumerate().rev().map_while(stretch).flatten()
     }
 }

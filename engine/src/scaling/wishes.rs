@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::auto::{Auto, Lateness};
+use super::auto::{Auto, Evidence, Lateness};
 use super::decision::say;
 use super::fixed::Sizing;
 use super::measure::{Measure, measure};
@@ -55,8 +55,8 @@ impl Signals {
         let keep = rule.average_over.0 + if any_aged { oldest } else { 60.0 };
         self.sizes.record(now, seen.replicas, seen.ready, keep);
         self.timers.resize_with(rule.signals.len(), Timers::default);
-        if let Some(auto) = &mut self.auto {
-            auto.watch_size(tick);
+        if rule.goal().is_some() {
+            self.auto.get_or_insert_default().watch_size(tick);
         }
 
         let mut all = Wishes::default();
@@ -114,8 +114,13 @@ impl Signals {
                 sizing.for_ratio(target.0)
             }
             SignalKind::Auto { on_time } => {
-                let auto = self.auto.get_or_insert_with(|| Box::new(Auto::new(rule)));
-                auto.wish(tick, on_time.0, measure, &self.sizes, lateness(rule, seen), reason)
+                let evidence = Evidence {
+                    goal: on_time.0,
+                    measure,
+                    sizes: &self.sizes,
+                    lateness: lateness(rule, seen),
+                };
+                self.auto.get_or_insert_default().wish(tick, &evidence, reason)
             }
             SignalKind::Total { per_replica } => {
                 say!(reason, " at {} per replica", Number(*per_replica));

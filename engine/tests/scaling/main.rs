@@ -1,5 +1,6 @@
 //! The scaling engine through its public interface.
 
+mod auto;
 mod budgets;
 mod faults;
 mod fixed_targets;
