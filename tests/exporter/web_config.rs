@@ -160,7 +160,7 @@ fn only_clients_with_a_trusted_certificate_and_an_allowed_name_get_in() {
 fn basic_auth_wants_the_right_user_and_password() {
     let site = Site::new(
         users("alice")
-            + "http_server_config:\n  http2: false\n  headers: {X-Frame-Options: deny}\n",
+            + "http_server_config:\n  http2: false\n  headers: {X-Frame-Options: deny, X-XSS-Protection: }\n",
     );
     let exporter = site.start();
     let refusal = exporter.get("/metrics");

@@ -78,7 +78,7 @@ impl Server {
     pub async fn bind(address: &str, config_file: Option<&Path>) -> Result<Self, Error> {
         let config = config::WebConfig::load(config_file)?;
         let (listener, address) = listen::bind(address).await?;
-        info!(%address, tls = config.uses_tls(), "listening");
+        info!(%address, tls = config.uses_tls(), authentication = config.requires_authentication(), "listening");
         Ok(Self { listener, address, config, limits: Limits::default() })
     }
 

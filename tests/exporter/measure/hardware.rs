@@ -4,6 +4,7 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use gpuscale_tests::process::poll;
 use gpuscale_tests::{Exporter, Metrics, Process};
 
 use crate::cuda::Spinner;
@@ -91,8 +92,9 @@ fn compare_duty_cycle(report: &mut Report, gpu: &Spinner, exporter: &Exporter) -
         sleep((PERIOD * burst).saturating_sub(started.elapsed()));
     }
     let (after, seconds) = (exporter.metrics(), started.elapsed().as_secs_f64());
+    // Ctrl-C lets it flush its output. In a background job that signal is ignored, and it is killed when dropped.
     watcher.signal(libc::SIGINT);
-    watcher.wait_for_exit();
+    poll(Duration::from_secs(2), || (!watcher.is_running()).then_some(()));
 
     let growth =
         |metric| after.value(&selector(gpu, metric)) - before.value(&selector(gpu, metric));

@@ -72,7 +72,7 @@ pub(super) struct HttpSection {
     /// Accepted so that one file serves every exporter. We speak HTTP/1.1, which every client falls back to.
     #[serde(rename = "http2")]
     _http2: Option<bool>,
-    headers: Option<BTreeMap<String, String>>,
+    headers: Option<BTreeMap<String, Option<String>>>,
 }
 
 #[derive(Deserialize)]
@@ -120,11 +120,8 @@ impl HttpSection {
                 format!("http_server_config: the value of `{name}` must be one line of text")
             })
         };
-        self.headers
-            .into_iter()
-            .flatten()
-            .filter(|(_, value)| !value.is_empty())
-            .map(header)
-            .collect()
+        let given =
+            self.headers.into_iter().flatten().filter_map(|(name, value)| Some((name, value?)));
+        given.filter(|(_, value)| !value.is_empty()).map(header).collect()
     }
 }
