@@ -1,0 +1,350 @@
+//! The latest of everything, for the status page, the metrics and the log.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use gpuscale_engine::routing::Demand;
+use gpuscale_engine::scaling::SignalKind;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::routing::QueueView;
+use super::{JobReport, Outcome, RuleReport};
+use crate::config::Config;
+use crate::queue::Waiting;
+
+/// Half an hour at the default interval.
+const POINTS_PER_RULE: usize = 120;
+const RECENT_EVENTS: usize = 100;
+
+/// What `GET /v1/status` answers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Overview {
+    pub(crate) version: String,
+    pub(crate) time: f64,
+    /// Why this agent writes nothing, if so.
+    pub(crate) withheld: Option<String>,
+    /// Why the last reload was refused.
+    pub(crate) reload_error: Option<String>,
+    /// When the last tick ended.
+    pub(crate) last_tick: Option<f64>,
+    pub(crate) rules: Vec<RuleReport>,
+    pub(crate) queue: Option<QueueReport>,
+    /// Actions and errors, newest first.
+    pub(crate) events: Vec<Event>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct QueueReport {
+    pub(crate) time: f64,
+    pub(crate) error: Option<String>,
+    pub(crate) tiers: Vec<Demand>,
+    /// Jobs that no tier can take, or that have a bad annotation.
+    pub(crate) held_jobs: u32,
+    /// The first of the jobs that wait, with their reasons.
+    pub(crate) jobs: Vec<JobReport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Event {
+    pub(crate) time: f64,
+    pub(crate) failed: bool,
+    /// The rule or the job.
+    pub(crate) subject: String,
+    pub(crate) text: String,
+}
+
+/// One past turn of a rule, kept small since there are many.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Point {
+    time: u32,
+    replicas: Option<u16>,
+    ready: Option<u16>,
+    wish: Option<u16>,
+    /// The reading of the rule's first signal; NaN, and so null in JSON, while it is absent.
+    value: f32,
+}
+
+/// What a rule's file says, for charts and metrics to draw beside its readings.
+#[derive(Clone, Debug, Default, Serialize)]
+pub(super) struct RuleShape {
+    pub(super) min: u32,
+    pub(super) max: u32,
+    /// Each signal's name, whether it is a share, and its fixed target.
+    pub(super) signals: Vec<(Arc<str>, bool, Option<f64>)>,
+}
+
+#[derive(Default)]
+struct RuleRow {
+    position: usize,
+    shape: RuleShape,
+    latest: Option<RuleReport>,
+    points: VecDeque<Point>,
+}
+
+#[derive(Default)]
+struct QueueRows {
+    report: QueueReport,
+    view: Option<Arc<QueueView>>,
+    jobs: BTreeMap<String, JobReport>,
+}
+
+#[derive(Default)]
+struct Rows {
+    rules: BTreeMap<String, RuleRow>,
+    queue: Option<QueueRows>,
+    events: VecDeque<Event>,
+    last_tick: Option<f64>,
+    reload_error: Option<String>,
+}
+
+impl Rows {
+    fn add_event(&mut self, time: f64, failed: bool, subject: &str, text: String) {
+        self.events.truncate(RECENT_EVENTS - 1);
+        self.events.push_front(Event { time, failed, subject: subject.into(), text });
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Board(Mutex<Rows>);
+
+impl Board {
+    pub(super) fn reconfigure(&self, config: &Config, has_queue: bool) {
+        let mut rows = self.0.lock();
+        let mut before = std::mem::take(&mut rows.rules);
+        for (position, rule) in config.scaling.iter().map(|scaling| &scaling.rule).enumerate() {
+            let target = |kind: &SignalKind| match kind {
+                SignalKind::DutyCycle { target }
+                | SignalKind::Memory { target }
+                | SignalKind::Ratio { target } => Some(target.0),
+                SignalKind::Total { per_replica: target } | SignalKind::Value { target } => {
+                    Some(*target)
+                }
+                _ => None,
+            };
+            let signals = rule
+                .signals
+                .iter()
+                .map(|signal| (signal.name.clone(), signal.kind.is_ratio(), target(&signal.kind)));
+            let shape = RuleShape {
+                min: rule.replicas.min,
+                max: rule.replicas.max,
+                signals: signals.collect(),
+            };
+            rows.rules.insert(
+                rule.name.clone(),
+                RuleRow { position, shape, ..before.remove(&rule.name).unwrap_or_default() },
+            );
+        }
+        let unread = || QueueReport {
+            error: Some("the queue has not been read yet".into()),
+            ..QueueReport::default()
+        };
+        rows.queue = has_queue.then(|| {
+            rows.queue
+                .take()
+                .unwrap_or_else(|| QueueRows { report: unread(), ..QueueRows::default() })
+        });
+    }
+
+    /// Logs what is news, so that a steady rule is silent.
+    pub(super) fn post_rule(&self, report: RuleReport) {
+        let mut rows = self.0.lock();
+        let Some(row) = rows.rules.get_mut(&report.rule) else { return };
+        let gist = |report: &RuleReport| {
+            (
+                report.replicas,
+                report.desired,
+                report.wish,
+                report.hold.clone(),
+                report.outcome.name(),
+            )
+        };
+        let is_news = report.outcome == Outcome::Applied
+            || row.latest.as_ref().is_none_or(|last| gist(last) != gist(&report));
+        let small = |count: Option<u32>| count.map(|count| count.try_into().unwrap_or(u16::MAX));
+        let value =
+            row.shape.signals.first().and_then(|(name, ..)| report.readings.get(&**name)?.value);
+        if row.points.len() == POINTS_PER_RULE {
+            row.points.pop_front();
+        }
+        row.points.push_back(Point {
+            time: report.time as u32,
+            replicas: small(report.replicas),
+            ready: small(report.ready),
+            wish: small(report.wish),
+            value: value.unwrap_or(f64::NAN) as f32,
+        });
+        row.latest = Some(report.clone());
+
+        let RuleReport { rule, replicas, desired, reason, outcome, .. } = &report;
+        let (name, detail) = (outcome.name(), outcome.detail());
+        match outcome {
+            _ if !is_news => {
+                return tracing::debug!(rule, replicas, desired, outcome = name, detail, "{reason}");
+            }
+            Outcome::Failed(_) => {
+                tracing::warn!(rule, replicas, desired, outcome = name, detail, "{reason}")
+            }
+            _ => tracing::info!(rule, replicas, desired, outcome = name, detail, "{reason}"),
+        }
+        match outcome {
+            Outcome::Applied => rows.add_event(report.time, false, rule, reason.clone()),
+            Outcome::Failed(why) => rows.add_event(report.time, true, rule, why.clone()),
+            _ => {}
+        }
+    }
+
+    /// Whether it is news.
+    pub(super) fn post_job(&self, report: &JobReport) -> bool {
+        let mut rows = self.0.lock();
+        let before = rows
+            .queue
+            .as_mut()
+            .and_then(|queue| queue.jobs.insert(report.job.clone(), report.clone()));
+        let gist = |report: &JobReport| {
+            (report.tier.clone(), report.waiting_for.clone(), report.outcome.name())
+        };
+        let is_news = before.is_none_or(|before| {
+            gist(&before) != gist(report) && report.outcome != Outcome::Unchanged
+        });
+        let JobReport { job, tier, reason, outcome, time, .. } = report;
+        match outcome {
+            _ if !is_news => {}
+            Outcome::Failed(why) => {
+                tracing::warn!(job, tier, outcome = outcome.name(), detail = why, "{reason}");
+                rows.add_event(*time, true, job, why.clone());
+            }
+            _ => {
+                tracing::info!(
+                    job,
+                    tier,
+                    outcome = outcome.name(),
+                    detail = outcome.detail(),
+                    "{reason}"
+                );
+                if *outcome == Outcome::Applied {
+                    rows.add_event(*time, false, job, reason.clone());
+                }
+            }
+        }
+        is_news
+    }
+
+    pub(super) fn post_queue(
+        &self,
+        time: f64,
+        tiers: Vec<Demand>,
+        held_jobs: u32,
+        view: QueueView,
+        waiting: &[Waiting],
+    ) {
+        if let Some(queue) = &mut self.0.lock().queue {
+            let waiting: HashSet<_> = waiting.iter().map(|waiting| &waiting.job.id).collect();
+            queue.jobs.retain(|id, _| waiting.contains(id));
+            queue.report = QueueReport { time, error: None, tiers, held_jobs, jobs: Vec::new() };
+            queue.view = Some(Arc::new(view));
+        }
+    }
+
+    pub(super) fn post_queue_error(&self, time: f64, why: String) {
+        let mut rows = self.0.lock();
+        let report = QueueReport { time, error: Some(why.clone()), ..QueueReport::default() };
+        let before = rows.queue.replace(QueueRows { report, ..QueueRows::default() });
+        if before.is_none_or(|before| before.report.error.as_ref() != Some(&why)) {
+            tracing::warn!("{why}");
+            rows.add_event(time, true, "queue", why);
+        }
+    }
+
+    pub(crate) fn post_reload(&self, time: f64, error: Option<String>) {
+        let mut rows = self.0.lock();
+        rows.add_event(
+            time,
+            error.is_some(),
+            "rules",
+            error.clone().unwrap_or_else(|| "reloaded".into()),
+        );
+        rows.reload_error = error;
+    }
+
+    pub(super) fn tick_ended(&self, time: f64) {
+        self.0.lock().last_tick = Some(time);
+    }
+
+    pub(super) fn has_ticked(&self) -> bool {
+        self.0.lock().last_tick.is_some()
+    }
+
+    /// A tier's demand, and when that was seen.
+    pub(super) fn demand(&self, tier: &str) -> Result<(Demand, f64), String> {
+        let rows = self.0.lock();
+        let report = &rows.queue.as_ref().ok_or("no queue is configured")?.report;
+        let demand = report.tiers.iter().find(|demand| demand.tier == tier);
+        demand
+            .map(|demand| (demand.clone(), report.time))
+            .ok_or_else(|| report.error.clone().unwrap_or("the tier is new".into()))
+    }
+
+    /// `None` if no queue is configured.
+    pub(super) fn queue_view(&self) -> Option<Result<Arc<QueueView>, String>> {
+        let rows = self.0.lock();
+        rows.queue.as_ref().map(|queue| {
+            queue.view.clone().ok_or_else(|| queue.report.error.clone().unwrap_or_default())
+        })
+    }
+
+    pub(crate) fn queue_error(&self) -> Option<String> {
+        self.queue_view()?.err()
+    }
+
+    /// In the file's order.
+    pub(crate) fn rules(&self) -> Vec<RuleReport> {
+        let rows = self.0.lock();
+        let mut rules: Vec<_> = rows
+            .rules
+            .values()
+            .filter_map(|row| Some((row.position, row.latest.clone()?)))
+            .collect();
+        rules.sort_by_key(|(position, _)| *position);
+        rules.into_iter().map(|(_, report)| report).collect()
+    }
+
+    pub(super) fn shape(&self, rule: &str) -> Option<RuleShape> {
+        Some(self.0.lock().rules.get(rule)?.shape.clone())
+    }
+
+    pub(super) fn points(&self, rule: &str) -> Vec<Point> {
+        self.0
+            .lock()
+            .rules
+            .get(rule)
+            .map(|row| row.points.iter().copied().collect())
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn overview(&self, time: f64, withheld: Option<&str>) -> Overview {
+        let rules = self.rules();
+        let rows = self.0.lock();
+        let queue = rows.queue.as_ref().map(|queue| {
+            let waiting = queue
+                .jobs
+                .values()
+                .filter(|job| job.tier.is_none() || job.outcome != Outcome::Applied);
+            QueueReport {
+                jobs: waiting.take(RECENT_EVENTS).cloned().collect(),
+                ..queue.report.clone()
+            }
+        });
+        Overview {
+            version: env!("CARGO_PKG_VERSION").into(),
+            time,
+            withheld: withheld.map(String::from),
+            reload_error: rows.reload_error.clone(),
+            last_tick: rows.last_tick,
+            rules,
+            queue,
+            events: rows.events.iter().cloned().collect(),
+        }
+    }
+}

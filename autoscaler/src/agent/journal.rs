@@ -1,0 +1,240 @@
+//! One JSON line for each decision, in the order in which they were made.
+//!
+//! A thread of its own does the writing, so a slow or full disk never holds up scaling. Whenever a
+//! line is lost, a checkpoint follows, from which replay can go on.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use gpuscale_engine::scaling::{Decision, Observation};
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::{JobReport, Outcome, RuleReport, SavedState};
+
+/// Decisions in one file, beyond its checkpoint.
+const FILE_BYTES: u64 = 64 << 20;
+const OLD_FILES: u32 = 4;
+/// A few ticks of the most rules that one agent takes.
+const QUEUED_LINES: usize = 32_768;
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
+/// A line that carries state.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum StateLine {
+    Checkpoint(Box<SavedState>),
+    /// The rules were loaded again.
+    Reload {
+        time: f64,
+    },
+    /// The past that a rule learned from, as time, ready replicas and duty cycle.
+    WarmUp {
+        rule: String,
+        history: Vec<[f64; 3]>,
+    },
+}
+
+pub(super) enum Entry {
+    State(StateLine),
+    /// Its place is taken when it is decided, and its outcome comes when the write has ended.
+    Decision(Box<(Observation, Decision)>, oneshot::Receiver<Outcome>),
+    Blind(Box<RuleReport>),
+    Job(JobReport),
+}
+
+#[derive(Default)]
+struct Flags {
+    wants_checkpoint: AtomicBool,
+    lost_lines: AtomicU64,
+}
+
+pub(crate) struct Journal {
+    entries: SyncSender<Entry>,
+    flags: Arc<Flags>,
+    thread: JoinHandle<()>,
+}
+
+impl Journal {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        Self::with_limit(path, FILE_BYTES)
+    }
+
+    pub(super) fn with_limit(path: &Path, file_bytes: u64) -> io::Result<Self> {
+        let flags = Arc::new(Flags { wants_checkpoint: true.into(), ..Flags::default() });
+        let file = append_to(path)?;
+        let size = file.metadata()?.len();
+        let writer = Writer {
+            path: path.into(),
+            out: Some(BufWriter::new(file)),
+            size,
+            file_bytes,
+            flags: flags.clone(),
+            failed: None,
+        };
+        let (entries, queue) = mpsc::sync_channel(QUEUED_LINES);
+        let thread =
+            std::thread::Builder::new().name("journal".into()).spawn(move || writer.run(&queue))?;
+        Ok(Self { entries, flags, thread })
+    }
+
+    /// Whether the next line must be a checkpoint. Asking clears the wish.
+    pub(super) fn takes_checkpoint(&self) -> bool {
+        self.flags.wants_checkpoint.swap(false, Ordering::Relaxed)
+    }
+
+    pub(super) fn lost_lines(&self) -> u64 {
+        self.flags.lost_lines.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn add(&self, entry: Entry) {
+        if self.entries.try_send(entry).is_err() {
+            self.flags.lost_lines.fetch_add(1, Ordering::Relaxed);
+            self.flags.wants_checkpoint.store(true, Ordering::Relaxed);
+        }
+    }
+
+    pub(super) fn close(self) {
+        drop(self.entries);
+        let _ = self.thread.join();
+    }
+}
+
+/// Opens for appending, and ends a line that a crash left torn.
+fn append_to(path: &Path) -> io::Result<File> {
+    let mut file = File::options().create(true).read(true).append(true).open(path)?;
+    let mut last = [b'\n'];
+    if let Some(at) = file.metadata()?.len().checked_sub(1) {
+        file.read_exact_at(&mut last, at)?;
+    }
+    if last != [b'\n'] {
+        file.write_all(b"\n")?;
+    }
+    Ok(file)
+}
+
+struct Writer {
+    path: PathBuf,
+    /// `None` from an error until a checkpoint has been written.
+    out: Option<BufWriter<File>>,
+    size: u64,
+    file_bytes: u64,
+    flags: Arc<Flags>,
+    failed: Option<Instant>,
+}
+
+impl Writer {
+    fn run(mut self, queue: &Receiver<Entry>) {
+        while let Some(entry) = queue.try_recv().ok().or_else(|| {
+            self.attempt(Self::flush);
+            queue.recv().ok()
+        }) {
+            self.attempt(|writer| writer.write(entry));
+        }
+    }
+
+    fn attempt(&mut self, step: impl FnOnce(&mut Self) -> io::Result<()>) {
+        if let Err(error) = step(self) {
+            tracing::warn!(%error, journal = %self.path.display(), "cannot write the journal; scaling goes on without it");
+            // What is still buffered is dropped, or it would land in the middle of a later line.
+            drop(self.out.take().map(BufWriter::into_parts));
+            self.flags.lost_lines.fetch_add(1, Ordering::Relaxed);
+            self.failed = Some(Instant::now());
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.as_mut().map_or(Ok(()), Write::flush)
+    }
+
+    fn write(&mut self, entry: Entry) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Line<'a> {
+            #[serde(flatten)]
+            seen: &'a Observation,
+            desired: u32,
+            wish: u32,
+            reason: &'a str,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            hold: Option<&'static str>,
+            #[serde(flatten)]
+            outcome: Outcome,
+        }
+        let line = match entry {
+            Entry::State(checkpoint @ StateLine::Checkpoint(_)) => {
+                return self.begin_with(&checkpoint);
+            }
+            Entry::State(line) => serde_json::to_vec(&line),
+            Entry::Blind(report) => serde_json::to_vec(&report),
+            Entry::Job(report) => serde_json::to_vec(&report),
+            Entry::Decision(decided, mut outcome) => {
+                let outcome = match outcome.try_recv() {
+                    Ok(known) => known,
+                    Err(_) => {
+                        self.flush()?;
+                        outcome
+                            .blocking_recv()
+                            .unwrap_or_else(|_| Outcome::Failed("interrupted".into()))
+                    }
+                };
+                let (seen, Decision { desired, wish, reason, hold, .. }) = &*decided;
+                let hold = hold.map(|hold| hold.name());
+                serde_json::to_vec(&Line {
+                    seen,
+                    desired: *desired,
+                    wish: *wish,
+                    reason,
+                    hold,
+                    outcome,
+                })
+            }
+        }?;
+        let Some(out) = &mut self.out else {
+            self.flags.lost_lines.fetch_add(1, Ordering::Relaxed);
+            if self.failed.take_if(|failed| failed.elapsed() > RETRY_AFTER).is_some() {
+                self.flags.wants_checkpoint.store(true, Ordering::Relaxed);
+            }
+            return Ok(());
+        };
+        out.write_all(&line)?;
+        out.write_all(b"\n")?;
+        let was_full = self.size >= self.file_bytes;
+        self.size += line.len() as u64 + 1;
+        if !was_full && self.size >= self.file_bytes {
+            self.flags.wants_checkpoint.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Writes a checkpoint, at the top of a new file if this one is full.
+    fn begin_with(&mut self, checkpoint: &StateLine) -> io::Result<()> {
+        self.flush()?;
+        self.out = None;
+        // A device or a pipe, such as /dev/stdout, is not ours to rename.
+        if self.size >= self.file_bytes
+            && self.path.symlink_metadata().is_ok_and(|metadata| metadata.is_file())
+        {
+            let old = |age: u32| {
+                if age == 0 {
+                    self.path.clone()
+                } else {
+                    self.path.with_added_extension(age.to_string())
+                }
+            };
+            for age in (0..OLD_FILES).rev().filter(|age| old(*age).exists()) {
+                fs::rename(old(age), old(age + 1))?;
+            }
+            self.size = 0;
+        }
+        let out = self.out.insert(BufWriter::new(append_to(&self.path)?));
+        serde_json::to_writer(&mut *out, checkpoint)?;
+        out.write_all(b"\n")
+    }
+}

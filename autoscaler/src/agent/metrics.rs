@@ -1,0 +1,255 @@
+//! The agent's own metrics. Gauges are built afresh for each scrape, so what is unknown is absent.
+
+use prometheus::core::Collector;
+use prometheus::proto::{Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, TextEncoder,
+};
+
+use super::{Outcome, RuleReport, Shared};
+use crate::fault::{Fault, FaultKind};
+
+pub(crate) struct Metrics {
+    pub(super) errors: IntCounterVec,
+    pub(super) tick_seconds: Histogram,
+    decisions: IntCounterVec,
+    holds: IntCounterVec,
+    job_wait_seconds: HistogramVec,
+}
+
+impl Metrics {
+    pub(super) fn new() -> prometheus::Result<Self> {
+        let counter = |name: &str, help: &str, labels: &[&str]| {
+            IntCounterVec::new(Opts::new(name, help), labels)
+        };
+        let histogram = |name: &str, help: &str, buckets: &[f64]| {
+            HistogramOpts::new(name, help).buckets(buckets.into())
+        };
+        let ticks = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
+        let waits = [5.0, 30.0, 120.0, 600.0, 1800.0, 3600.0, 14_400.0, 86_400.0];
+        let metrics = Self {
+            errors: counter("gpuscale_errors_total", "Calls that failed.", &["component", "kind"])?,
+            decisions: counter(
+                "gpuscale_decisions_total",
+                "Scaling decisions, by what came of them.",
+                &["rule", "outcome"],
+            )?,
+            holds: counter(
+                "gpuscale_holds_total",
+                "Decisions that did not follow the signals.",
+                &["rule", "cause"],
+            )?,
+            tick_seconds: Histogram::with_opts(histogram(
+                "gpuscale_tick_duration_seconds",
+                "The time for all rules to take a turn.",
+                &ticks,
+            ))?,
+            job_wait_seconds: HistogramVec::new(
+                histogram(
+                    "gpuscale_job_wait_seconds",
+                    "The time from a job's submission to its release.",
+                    &waits,
+                ),
+                &["tier"],
+            )?,
+        };
+        // A counter that is born at 1 shows no increase.
+        for component in ["source", "target", "queue"] {
+            metrics.errors.with_label_values(&[component, FaultKind::Unavailable.name()]);
+        }
+        Ok(metrics)
+    }
+
+    pub(crate) fn count_error(&self, component: &str, fault: &Fault) {
+        if fault.kind != FaultKind::Withheld {
+            self.errors.with_label_values(&[component, fault.kind.name()]).inc();
+        }
+    }
+
+    pub(super) fn count_decision(&self, report: &RuleReport) {
+        self.decisions.with_label_values(&[&report.rule, Outcome::Applied.name()]);
+        self.decisions.with_label_values(&[&report.rule, report.outcome.name()]).inc();
+        if let Some(cause) = &report.hold {
+            self.holds.with_label_values(&[&report.rule, cause]).inc();
+        }
+    }
+
+    pub(super) fn count_placement(&self, tier: &str, waited: f64) {
+        self.job_wait_seconds.with_label_values(&[tier]).observe(waited.max(0.0));
+    }
+}
+
+#[derive(Default)]
+struct Gauges(Vec<MetricFamily>);
+
+impl Gauges {
+    fn add(
+        &mut self,
+        name: &str,
+        help: &str,
+        labels: &[(&str, &str)],
+        value: Option<impl Into<f64>>,
+    ) {
+        let Some(value) = value else { return };
+        let index = self.0.iter().position(|family| family.name() == name).unwrap_or_else(|| {
+            let mut family = MetricFamily::default();
+            family.set_name(name.into());
+            family.set_help(help.into());
+            family.set_field_type(MetricType::GAUGE);
+            self.0.push(family);
+            self.0.len() - 1
+        });
+        let pair = |&(name, value): &(&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.into());
+            pair.set_value(value.into());
+            pair
+        };
+        let mut gauge = Gauge::default();
+        gauge.set_value(value.into());
+        let mut metric = Metric::from_label(labels.iter().map(pair).collect());
+        metric.set_gauge(gauge);
+        self.0[index].mut_metric().push(metric);
+    }
+
+    fn add_rule(&mut self, shared: &Shared, report: &RuleReport) {
+        let (rule, shape) =
+            (("rule", report.rule.as_str()), shared.board.shape(&report.rule).unwrap_or_default());
+        for (name, help, count) in [
+            ("gpuscale_replicas", "The size that the target is asked to have.", report.replicas),
+            ("gpuscale_replicas_ready", "Replicas that serve.", report.ready),
+            ("gpuscale_replicas_desired", "The size that was last decided.", report.desired),
+            (
+                "gpuscale_replicas_wished",
+                "The size that would be decided in active mode.",
+                report.wish,
+            ),
+            ("gpuscale_replicas_min", "The rule's least size.", Some(shape.min)),
+            ("gpuscale_replicas_max", "The rule's greatest size.", Some(shape.max)),
+        ] {
+            self.add(name, help, &[rule], count);
+        }
+        self.add(
+            "gpuscale_on_time_ratio",
+            "The share of recent demand that an auto rule reckons was on time.",
+            &[rule],
+            report.on_time,
+        );
+        if let Some(cause) = &report.hold {
+            self.add(
+                "gpuscale_holding",
+                "1 for what keeps the size from following the signals.",
+                &[rule, ("cause", cause)],
+                Some(1),
+            );
+        }
+        for (name, _, target) in &shape.signals {
+            let (labels, reading) = (
+                [rule, ("signal", name)],
+                report.readings.get(&**name).copied().unwrap_or_default(),
+            );
+            self.add(
+                "gpuscale_signal_up",
+                "Whether the signal has a reading.",
+                &labels,
+                Some(reading.value.is_some()),
+            );
+            self.add("gpuscale_signal_value", "The reading that was used.", &labels, reading.value);
+            self.add(
+                "gpuscale_signal_target",
+                "The signal's fixed target; per replica for a total.",
+                &labels,
+                *target,
+            );
+            self.add(
+                "gpuscale_signal_wished_replicas",
+                "The size that the signal asks for.",
+                &labels,
+                reading.wish,
+            );
+        }
+    }
+}
+
+pub(super) fn page(shared: &Shared) -> prometheus::Result<String> {
+    let overview = shared.board.overview(shared.providers.now(), None);
+    let mut gauges = Gauges::default();
+    gauges.add(
+        "gpuscale_build_info",
+        "The agent's version.",
+        &[("version", &overview.version)],
+        Some(1),
+    );
+    gauges.add("gpuscale_leader", "Whether this agent leads.", &[], Some(shared.authority.leads()));
+    gauges.add(
+        "gpuscale_paused",
+        "Whether all writes are paused.",
+        &[],
+        Some(shared.authority.is_paused()),
+    );
+    gauges.add(
+        "gpuscale_config_last_reload_successful",
+        "Whether the rule files on disk are in force.",
+        &[],
+        Some(overview.reload_error.is_none()),
+    );
+    gauges.add(
+        "gpuscale_last_tick_timestamp_seconds",
+        "When the last tick ended.",
+        &[],
+        overview.last_tick,
+    );
+    overview.rules.iter().for_each(|report| gauges.add_rule(shared, report));
+    if let Some(queue) = &overview.queue {
+        let readable = queue.error.is_none();
+        gauges.add("gpuscale_queue_up", "Whether the queue could be read.", &[], Some(readable));
+        gauges.add(
+            "gpuscale_held_jobs",
+            "Jobs that fit no tier or have a bad annotation.",
+            &[],
+            readable.then_some(queue.held_jobs),
+        );
+        for tier in &queue.tiers {
+            for (name, help, value) in [
+                (
+                    "gpuscale_tier_gpus",
+                    "Schedulable GPUs, with those that an elastic tier may launch.",
+                    tier.total_gpus.into(),
+                ),
+                ("gpuscale_tier_used_gpus", "GPUs that are taken.", tier.used_gpus.into()),
+                (
+                    "gpuscale_tier_queued_gpus",
+                    "GPUs that waiting jobs ask of the tier.",
+                    tier.queued_gpus.into(),
+                ),
+                (
+                    "gpuscale_tier_queued_jobs",
+                    "Jobs that wait for the tier.",
+                    tier.queued_jobs.into(),
+                ),
+                (
+                    "gpuscale_tier_longest_wait_seconds",
+                    "The age of the oldest job that waits for the tier.",
+                    tier.longest_wait_seconds,
+                ),
+            ] {
+                gauges.add(name, help, &[("tier", &tier.tier)], Some::<f64>(value));
+            }
+        }
+    }
+    let lost = IntCounter::new(
+        "gpuscale_journal_lost_lines_total",
+        "Journal lines that could not be written.",
+    )?;
+    lost.inc_by(shared.decider.lost_lines());
+    let Metrics { errors, tick_seconds, decisions, holds, job_wait_seconds } = &shared.metrics;
+    let counted: [&dyn Collector; 6] =
+        [errors, tick_seconds, decisions, holds, job_wait_seconds, &lost];
+    gauges.0.extend(
+        counted
+            .iter()
+            .flat_map(|collector| collector.collect())
+            .filter(|family| !family.get_metric().is_empty()),
+    );
+    TextEncoder::new().encode_to_string(&gauges.0)
+}

@@ -1,0 +1,122 @@
+//! What was decided and what came of it, as `plan`, the journal and the status page show it.
+
+use std::collections::BTreeMap;
+
+use gpuscale_engine::scaling::{Decision, Observation};
+use serde::{Deserialize, Serialize};
+
+use crate::fault::{Fault, FaultKind};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "outcome", content = "detail", rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    /// There was nothing to write.
+    #[default]
+    Unchanged,
+    Applied,
+    /// Not written, and why: a dry run, a pause, a follower, or a pause after an error.
+    Withheld(String),
+    Failed(String),
+}
+
+impl Outcome {
+    pub(super) fn of(written: &Result<(), Fault>) -> Self {
+        match written {
+            Ok(()) => Self::Applied,
+            Err(fault) if fault.kind == FaultKind::Withheld => {
+                Self::Withheld(fault.message.clone())
+            }
+            Err(fault) => Self::Failed(format!("{}: {fault}", fault.kind.name())),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Unchanged => "unchanged",
+            Self::Applied => "applied",
+            Self::Withheld(_) => "withheld",
+            Self::Failed(_) => "failed",
+        }
+    }
+
+    pub(crate) fn detail(&self) -> Option<&str> {
+        match self {
+            Self::Withheld(detail) | Self::Failed(detail) => Some(detail),
+            _ => None,
+        }
+    }
+}
+
+/// The sizes are `None` when the target could not be read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RuleReport {
+    pub(crate) rule: String,
+    pub(crate) time: f64,
+    pub(crate) replicas: Option<u32>,
+    pub(crate) ready: Option<u32>,
+    pub(crate) desired: Option<u32>,
+    /// What `desired` would be in `mode: active`.
+    pub(crate) wish: Option<u32>,
+    pub(crate) reason: String,
+    pub(crate) hold: Option<String>,
+    pub(crate) readings: BTreeMap<String, SignalReport>,
+    /// With `auto`: the share of recent demand that it reckons was on time.
+    pub(crate) on_time: Option<f64>,
+    #[serde(flatten)]
+    pub(crate) outcome: Outcome,
+}
+
+/// Both are `None` for a signal that is absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SignalReport {
+    pub(crate) value: Option<f64>,
+    pub(crate) wish: Option<u32>,
+}
+
+impl RuleReport {
+    pub(super) const TARGET_UNREADABLE: &str = "target_unreadable";
+
+    pub(super) fn new(seen: &Observation, decision: &Decision, outcome: Outcome) -> Self {
+        let readings = decision.signals.iter().map(|signal| {
+            (signal.name.to_string(), SignalReport { value: signal.value, wish: signal.wish })
+        });
+        Self {
+            rule: seen.rule.clone(),
+            time: seen.time,
+            replicas: Some(seen.replicas),
+            ready: Some(seen.ready),
+            desired: Some(decision.desired),
+            wish: Some(decision.wish),
+            reason: decision.reason.clone(),
+            hold: decision.hold.map(|hold| hold.name().into()),
+            readings: readings.collect(),
+            on_time: decision.on_time,
+            outcome,
+        }
+    }
+
+    pub(super) fn blind(rule: &str, time: f64, why: String) -> Self {
+        let reason = format!("holding: {why}");
+        Self {
+            rule: rule.into(),
+            time,
+            reason,
+            hold: Some(Self::TARGET_UNREADABLE.into()),
+            outcome: Outcome::Failed(why),
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct JobReport {
+    pub(crate) job: String,
+    pub(crate) time: f64,
+    /// The tier that it goes to now; `None` while it stays held.
+    pub(crate) tier: Option<String>,
+    /// The tier that it waits for.
+    pub(crate) waiting_for: Option<String>,
+    pub(crate) reason: String,
+    #[serde(flatten)]
+    pub(crate) outcome: Outcome,
+}

@@ -1,0 +1,109 @@
+//! The command line. Each command is a module with its `Options` and their `run`.
+
+mod check;
+mod plan;
+mod release;
+mod replay;
+mod route;
+mod run;
+mod status;
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use gpuscale_exporter::service::LogOptions;
+use tracing::level_filters::LevelFilter;
+
+use crate::input::InputError;
+
+/// Scales GPU services on the right signal, and routes each job to the GPU tier that fits it.
+#[derive(Parser)]
+#[command(name = "gpuscale", version, max_term_width = 110)]
+#[command(after_help = "Exit status: 0 done, 1 failed while running, 2 bad usage or bad input.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Logging")]
+    log: LogOptions,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the whole system on one machine, with simulated GPUs and no set-up
+    Demo(crate::demo::Options),
+    /// Run the agent
+    Run(run::Options),
+    /// Validate rule files; with --live, also try every query and permission
+    Check(check::Options),
+    /// Show what the agent would do now, and why
+    Plan(plan::Options),
+    /// Choose the tier for one job
+    Route(route::Options),
+    /// Decide on recorded readings, such as a journal
+    Replay(replay::Options),
+    /// Show a running agent's state
+    Status(status::Options),
+    /// Free the jobs that wait for a stopped agent, and restore the floors that it raised
+    Release(release::Options),
+}
+
+/// How a command that ran to its end came out. It has already said why.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Exit {
+    Done,
+    Failed,
+}
+
+impl Exit {
+    pub(crate) fn failed_if(failed: bool) -> Self {
+        if failed { Self::Failed } else { Self::Done }
+    }
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let Cli { command, mut log } = Cli::parse();
+    // Every other command prints its decisions as its result.
+    if !matches!(command, Command::Run(_)) && log.level == LevelFilter::INFO {
+        log.level = LevelFilter::ERROR;
+    }
+    log.init();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let ended = match command {
+        Command::Demo(options) => block_on(options.run()),
+        Command::Run(options) => block_on(options.run()),
+        Command::Check(options) => block_on(options.run()),
+        Command::Plan(options) => block_on(options.run()),
+        Command::Route(options) => block_on(options.run()),
+        Command::Replay(options) => options.run(),
+        Command::Status(options) => block_on(options.run()),
+        Command::Release(options) => block_on(options.run()),
+    };
+    match ended {
+        Ok(Exit::Done) => ExitCode::SUCCESS,
+        Ok(Exit::Failed) => ExitCode::FAILURE,
+        // The reader, such as `head`, has had enough.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::from(if error.is::<InputError>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<Exit>>) -> anyhow::Result<Exit> {
+    // The work is mostly waiting, and each further thread costs memory.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let ended = runtime.block_on(command);
+    // A name look-up that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    ended
+}

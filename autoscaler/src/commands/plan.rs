@@ -1,0 +1,75 @@
+//! `gpuscale plan`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::Exit;
+use crate::agent::{Agent, Authority, JobReport, Live, Outcome, Parts, RuleReport};
+use crate::config::Config;
+use crate::output;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// A rule file, or a folder of them
+    rules: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Options {
+    pub(super) async fn run(self) -> anyhow::Result<Exit> {
+        let config = Config::load(&self.rules)?.with_sources()?;
+        let agent = Agent::new(config, Parts::fresh(Live::new(), Authority::dry_run()))?;
+        once(&agent, self.json).await
+    }
+}
+
+/// Takes one turn and prints it. It has failed if a target or the queue could not be read or written.
+pub(super) async fn once(agent: &Agent, as_json: bool) -> anyhow::Result<Exit> {
+    let (rules, jobs) = agent.once().await;
+    let queue_error = agent.shared.board.queue_error();
+    if as_json {
+        output::json(&json!({"scaling": rules, "routing": jobs, "queue_error": queue_error}))?;
+    } else {
+        let lines: Vec<_> = rules
+            .iter()
+            .map(rule_line)
+            .chain(jobs.iter().map(job_line))
+            .chain(queue_error.clone())
+            .collect();
+        output::line(if lines.is_empty() {
+            "nothing to do: no scaling rule, and no job waits".into()
+        } else {
+            lines.join("\n")
+        })?;
+    }
+    let mut outcomes =
+        rules.iter().map(|rule| &rule.outcome).chain(jobs.iter().map(|job| &job.outcome));
+    Ok(Exit::failed_if(
+        queue_error.is_some() || outcomes.any(|outcome| matches!(outcome, Outcome::Failed(_))),
+    ))
+}
+
+fn rule_line(report: &RuleReport) -> String {
+    let RuleReport { rule, reason, outcome, .. } = report;
+    match report.replicas.zip(report.desired) {
+        Some((now, desired)) if now != desired => {
+            format!("{rule}: {now} -> {desired}{}\n  {reason}", remark(outcome))
+        }
+        Some((now, _)) => format!("{rule}: stays at {now}\n  {reason}"),
+        None => format!("{rule}: unknown size\n  {reason}"),
+    }
+}
+
+fn job_line(JobReport { job, tier, reason, outcome, .. }: &JobReport) -> String {
+    match tier {
+        Some(tier) => format!("{job}: to {tier}{}\n  {reason}", remark(outcome)),
+        None => format!("{job}: stays held\n  {reason}"),
+    }
+}
+
+fn remark(outcome: &Outcome) -> String {
+    outcome.detail().map(|detail| format!(" (not written: {detail})")).unwrap_or_default()
+}

@@ -1,0 +1,189 @@
+//! `gpuscale run`
+
+mod reload;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use gpuscale_exporter::{service, web};
+use reload::Reloader;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::{Exit, plan};
+use crate::agent::{
+    self, Agent, Authority, Election, ElectionConfig, Journal, Live, Parts, Saver, StateDir,
+};
+use crate::config::Config;
+use crate::input::InputError;
+
+/// How long writes that are under way may take to end, once the agent is told to stop.
+const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// A rule file, or a folder of them
+    rules: PathBuf,
+    /// Take one turn, print it and exit
+    #[arg(long)]
+    once: bool,
+    /// Decide as usual, and write nothing to any target or queue
+    #[arg(long)]
+    dry_run: bool,
+    /// Append one JSON line for each decision to this file, and rotate it
+    #[arg(long, value_name = "FILE")]
+    journal: Option<PathBuf>,
+    /// Keep windows and what was learned in this folder; a file named `pause` in it pauses all writes
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Where to serve metrics and the status page
+    #[arg(long = "web.listen-address", default_value = "127.0.0.1:9446", value_name = "ADDRESS")]
+    listen_address: String,
+    /// Prometheus' web config file, for TLS and authentication
+    #[arg(long = "web.config.file", value_name = "FILE")]
+    web_config: Option<PathBuf>,
+}
+
+impl Options {
+    pub(super) async fn run(self) -> anyhow::Result<Exit> {
+        let terminated = service::termination()?;
+        let texts = Config::read(&self.rules)?;
+        let config = Config::parse(&texts)?.with_sources()?;
+        let reloader = Reloader::new(self.rules.clone(), texts, &config)?;
+        let server = if self.once { None } else { Some(self.bind().await?) };
+        let (live, state_dir) = (Live::new(), self.state_dir.as_deref().map(StateDir::at));
+
+        // A dry run stands in no election, or it could keep a real agent from leading.
+        let mut owner = None;
+        let mut elections = Vec::new();
+        if let Some(dir) = state_dir.as_ref().filter(|_| !self.dry_run) {
+            dir.create().context("cannot create the state folder")?;
+            let election = Election::new(&ElectionConfig::File(dir.lock_file()), &live.kubernetes)?;
+            owner = Some(election.tenure());
+            elections.push(election);
+        }
+        if let Some(election) = config.leader_election.as_ref().filter(|_| !self.dry_run) {
+            elections.push(Election::new(election, &live.kubernetes)?.after(owner.clone()));
+        }
+        let authority = match self.dry_run {
+            true => Authority::dry_run(),
+            false => Authority::new(
+                state_dir.as_ref().map(StateDir::pause_file),
+                elections.iter().map(Election::tenure).collect(),
+            ),
+        };
+        let (stop, mut standing) = (watch::Sender::new(()), JoinSet::new());
+        for mut election in elections {
+            election.stand().await;
+            let mut stopped = stop.subscribe();
+            standing.spawn(election.keep_standing(async move { drop(stopped.changed().await) }));
+        }
+        let journal = self.journal.as_deref().map(|path| {
+            Journal::open(path)
+                .with_context(|| format!("cannot open the journal {}", path.display()))
+        });
+        let saved = state_dir
+            .as_ref()
+            .map(|dir| dir.load(owner.as_ref().is_some_and(|owner| owner.holds())));
+        let parts = Parts {
+            journal: journal.transpose()?,
+            saved: saved.unwrap_or_default(),
+            lasting: !self.once,
+            ..Parts::fresh(live, authority)
+        };
+        let agent = Agent::new(config, parts)?;
+        let saver = Saver::new(agent.clone(), state_dir.zip(owner));
+
+        let exit = match server {
+            None => plan::once(&agent, false).await,
+            Some(server) => {
+                tokio::spawn(agent::web::serve(server, agent.clone()));
+                serve(&agent, &saver, reloader, terminated).await;
+                Ok(Exit::Done)
+            }
+        };
+        saver.save().await;
+        drop(stop);
+        standing.join_all().await;
+        let _ =
+            tokio::time::timeout(GRACE, tokio::task::spawn_blocking(move || agent.close_journal()))
+                .await;
+        exit
+    }
+
+    async fn bind(&self) -> anyhow::Result<web::Server> {
+        let server = web::Server::bind(&self.listen_address, self.web_config.as_deref())
+            .await
+            .map_err(|error| match error {
+                web::Error::Listen { .. } => anyhow::Error::from(error),
+                web::Error::Address(_) => InputError::new("--web.listen-address", error).into(),
+                web::Error::Config { .. } => InputError::new("--web.config.file", error).into(),
+            })?;
+        if !server.local_address().ip().is_loopback() && !server.requires_authentication() {
+            tracing::warn!(
+                "anyone who can reach this address can read rule and job names; --web.config.file adds authentication"
+            );
+        }
+        Ok(server)
+    }
+}
+
+async fn serve(
+    agent: &Arc<Agent>,
+    saver: &Saver,
+    reloader: Reloader,
+    terminated: impl Future<Output = ()>,
+) {
+    let mut turns = JoinSet::new();
+    // Ready means that the rules are loaded: a server that is down must not fail the start.
+    service::notify_ready();
+    tokio::select! {
+        () = terminated => {}
+        () = keep_ticking(agent, saver, &mut turns) => {}
+        () = reloader.follow(agent) => {}
+        () = service::feed_watchdog(|| agent.is_responsive()) => {}
+    }
+    service::notify_stopping();
+    let _ = tokio::time::timeout(GRACE, turns.join_all()).await;
+}
+
+/// Starts ticks and routing passes on time, whether or not earlier ones have ended.
+async fn keep_ticking(agent: &Arc<Agent>, saver: &Saver, turns: &mut JoinSet<()>) {
+    let (mut last_tick, mut last_pass) = (None, None);
+    loop {
+        // Asked each time round, since a reload may change them.
+        let ((interval, routing_pace), now) = (agent.pace(), Instant::now());
+        if is_due(&mut last_tick, interval, now) {
+            let (tick, saver) = (agent.tick(), saver.clone());
+            turns.spawn(async move {
+                // One slow target must not keep the others' state from the disk.
+                let mut tick = std::pin::pin!(tick);
+                let ended = tokio::time::timeout(interval / 2, &mut tick).await.is_ok();
+                saver.save().await;
+                if !ended {
+                    tick.await;
+                }
+            });
+        }
+        if is_due(&mut last_pass, routing_pace, now) {
+            let pass = agent.route(false);
+            turns.spawn(async { drop(pass.await) });
+        }
+        while turns.try_join_next().is_some() {}
+        let next = [(last_tick, interval), (last_pass, routing_pace)]
+            .map(|(last, pace)| last.unwrap_or(now) + pace);
+        tokio::time::sleep_until(next[0].min(next[1]).min(now + Duration::from_secs(1))).await;
+    }
+}
+
+/// Keeps to the beat, and skips the beats that were missed.
+fn is_due(last: &mut Option<Instant>, pace: Duration, now: Instant) -> bool {
+    let beat = last.map_or(now, |last| last + pace);
+    if beat <= now {
+        *last = Some(if now - beat < pace { beat } else { now });
+    }
+    beat <= now
+}

@@ -1,0 +1,106 @@
+//! `gpuscale status`
+
+use std::time::Duration;
+
+use gpuscale_engine::units::Seconds;
+
+use super::Exit;
+use crate::agent::Overview;
+use crate::clock;
+use crate::net::{self, Address};
+use crate::output::{self, counted, table};
+
+const EVENTS_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// The agent's address
+    #[arg(default_value = "http://127.0.0.1:9446")]
+    url: Address,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Options {
+    pub(super) async fn run(self) -> anyhow::Result<Exit> {
+        let ask = async {
+            let request = net::build(net::client_builder())?.get(self.url.join(["v1", "status"]));
+            let reply = net::send(request, Duration::from_secs(10)).await?;
+            if reply.status.is_success() {
+                reply.json::<Overview>()
+            } else {
+                Err(reply.fault(None))
+            }
+        };
+        let overview = ask.await.map_err(|fault| {
+            fault.context(format_args!("cannot read the agent at {}", self.url))
+        })?;
+        if self.json { output::json(&overview) } else { output::line(show(&overview)) }?;
+        Ok(Exit::Done)
+    }
+}
+
+fn show(overview: &Overview) -> String {
+    let writing =
+        overview.withheld.as_ref().map_or("writing".into(), |why| format!("not writing: {why}"));
+    let ticked = overview.last_tick.map_or("no tick yet".into(), |time| {
+        format!("last tick {} ago", Seconds((overview.time - time).max(0.0).round()))
+    });
+    let mut parts = vec![format!("gpuscale {}, {writing}, {ticked}", overview.version)];
+    parts.extend(overview.reload_error.as_ref().map(|error| {
+        format!("The rule files on disk were refused; the old rules still run:\n{error}")
+    }));
+    if !overview.rules.is_empty() {
+        let count = |count: Option<u32>| count.map_or("?".into(), |count| count.to_string());
+        let rows = overview.rules.iter().map(|rule| {
+            [
+                rule.rule.clone(),
+                count(rule.ready),
+                count(rule.replicas),
+                count(rule.desired),
+                rule.reason.clone(),
+            ]
+        });
+        parts.push(table(
+            [["RULE", "READY", "ASKED", "DESIRED", "REASON"].map(String::from)]
+                .into_iter()
+                .chain(rows),
+        ));
+    }
+    if let Some(queue) = &overview.queue {
+        let rows = queue.tiers.iter().map(|tier| {
+            let longest = if tier.queued_jobs == 0 {
+                "-".into()
+            } else {
+                Seconds(tier.longest_wait_seconds.round()).to_string()
+            };
+            [
+                tier.tier.clone(),
+                format!("{}/{}", tier.used_gpus, tier.total_gpus),
+                counted(tier.queued_jobs as usize, "job"),
+                longest,
+            ]
+        });
+        let header = ["TIER", "GPUS IN USE", "WAITING", "LONGEST WAIT"].map(String::from);
+        parts.push(queue.error.clone().unwrap_or_else(|| table([header].into_iter().chain(rows))));
+        if !queue.jobs.is_empty() {
+            let rows = queue.jobs.iter().map(|job| [job.job.clone(), job.reason.clone()]);
+            parts
+                .push(table([["WAITING JOB", "REASON"].map(String::from)].into_iter().chain(rows)));
+        }
+    }
+    if !overview.events.is_empty() {
+        let rows = overview.events.iter().take(EVENTS_SHOWN).map(|event| {
+            [
+                clock::show(event.time),
+                event.subject.clone(),
+                format!("{}{}", if event.failed { "FAILED: " } else { "" }, event.text),
+            ]
+        });
+        parts.push(table(
+            [["TIME (UTC)", "SUBJECT", "EVENT"].map(String::from)].into_iter().chain(rows),
+        ));
+    }
+    parts.join("\n\n")
+}

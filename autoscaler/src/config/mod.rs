@@ -1,0 +1,187 @@
+//! Rule files: their keys, and the checked configuration that one file or a folder of them gives.
+
+mod files;
+mod routing;
+mod scaling;
+mod signal;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use files::{At, Files};
+use gpuscale_engine::guard::MassIdle;
+use gpuscale_engine::routing::GpuModel;
+use gpuscale_engine::scaling::{Budget, Rule, Scalers, State, validate_budgets};
+use gpuscale_engine::units::Seconds;
+pub(crate) use routing::Routing;
+pub(crate) use scaling::ScalingRule;
+use serde::Deserialize;
+pub(crate) use signal::Probe;
+
+use crate::agent::ElectionConfig;
+use crate::input::{InputError, TextFile};
+use crate::source::{ExporterConfig, PrometheusConfig};
+
+const FORMAT_VERSION: u32 = 1;
+const MAX_RULES: usize = 10_000;
+const DEFAULT_INTERVAL: Seconds = Seconds(15.0);
+const SHORTEST_INTERVAL: Seconds = Seconds(0.1);
+
+/// One rule file. Every section is optional.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RuleFile {
+    /// The version of this format: 1.
+    version: Option<u32>,
+    prometheus: Option<PrometheusConfig>,
+    /// Exporters to read directly, with no Prometheus.
+    #[serde(default)]
+    exporters: Vec<ExporterConfig>,
+    /// The time between decisions.
+    interval: Option<Seconds>,
+    /// Decide as usual, and write nothing.
+    paused: Option<bool>,
+    mass_idle: Option<MassIdle>,
+    leader_election: Option<ElectionConfig>,
+    #[serde(default)]
+    budgets: Vec<Budget>,
+    #[serde(default)]
+    scaling: Vec<scaling::RuleKeys>,
+    /// GPU models beyond the built-in ones.
+    #[serde(default)]
+    catalogue: Vec<GpuModel>,
+    #[serde(default)]
+    tiers: Vec<routing::TierKeys>,
+    routing: Option<routing::RoutingKeys>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Config {
+    pub(crate) prometheus: Option<PrometheusConfig>,
+    pub(crate) exporters: Vec<ExporterConfig>,
+    pub(crate) interval: Seconds,
+    pub(crate) paused: bool,
+    pub(crate) mass_idle: MassIdle,
+    pub(crate) leader_election: Option<ElectionConfig>,
+    pub(crate) budgets: Vec<Budget>,
+    pub(crate) scaling: Vec<Arc<ScalingRule>>,
+    pub(crate) routing: Routing,
+    /// What only a command that reads live signals has to refuse.
+    pub(crate) missing_source: Option<InputError>,
+}
+
+impl Config {
+    /// Loads a rule file, or every `.yaml` and `.yml` file of a folder.
+    pub(crate) fn load(path: &Path) -> Result<Self, InputError> {
+        Self::parse(&Self::read(path)?)
+    }
+
+    pub(crate) fn read(path: &Path) -> Result<Vec<TextFile>, InputError> {
+        files::read(path)
+    }
+
+    pub(crate) fn parse(texts: &[TextFile]) -> Result<Self, InputError> {
+        let files = Files::parse(texts)?;
+        let interval = files.single("interval", |file| &file.interval)?;
+        if let Some(interval) =
+            interval.as_ref().filter(|interval| *interval.value < SHORTEST_INTERVAL)
+        {
+            return Err(interval.error("", format!("the shortest interval is {SHORTEST_INTERVAL}")));
+        }
+        let mut config = Self {
+            prometheus: files.single("prometheus", |file| &file.prometheus)?.map(At::cloned),
+            exporters: files.items("exporters", |file| &file.exporters).map(At::cloned).collect(),
+            interval: interval.map_or(DEFAULT_INTERVAL, At::cloned),
+            paused: files.single("paused", |file| &file.paused)?.is_some_and(At::cloned),
+            mass_idle: files
+                .single("mass_idle", |file| &file.mass_idle)?
+                .map(At::cloned)
+                .unwrap_or_default(),
+            leader_election: files
+                .single("leader_election", |file| &file.leader_election)?
+                .map(At::cloned),
+            budgets: files.items("budgets", |file| &file.budgets).map(At::cloned).collect(),
+            scaling: Vec::new(),
+            routing: routing::resolve(&files)?,
+            missing_source: None,
+        };
+        config.add_rules(&files)?;
+        Ok(config)
+    }
+
+    fn add_rules(&mut self, files: &Files) -> Result<(), InputError> {
+        let written: Vec<_> = files.items("scaling", |file| &file.scaling).collect();
+        if let Some(surplus) = written.get(MAX_RULES) {
+            return Err(
+                surplus.error("", format!("over the limit of {MAX_RULES} rules for one agent"))
+            );
+        }
+        files::refuse_repeats(&written, "name", "rule", |rule| &rule.name)?;
+        let mut writers = BTreeMap::new();
+        for keys in &written {
+            let rule = scaling::resolve(keys, self)?;
+            for target in rule.target.identities() {
+                if let Some(first) = writers.insert(target.clone(), &keys.value.name) {
+                    let message = format!(
+                        "rule `{first}` already scales {target}; give one rule several signals instead"
+                    );
+                    return Err(keys.error("target", message));
+                }
+            }
+            if self.missing_source.is_none() {
+                self.missing_source =
+                    rule.missing_source(self).map(|(path, message)| keys.error(&path, message));
+            }
+            self.scaling.push(Arc::new(rule));
+        }
+        validate_budgets(&self.budgets, &self.rules()).map_err(|invalid| {
+            let budgets: Vec<_> = files.items("budgets", |file| &file.budgets).collect();
+            let mut path = invalid.path.splitn(3, '.');
+            let (list, index) =
+                (path.next(), path.next().and_then(|index| index.parse::<usize>().ok()));
+            let rest = path.next().unwrap_or_default();
+            let located = index.and_then(|index| match list {
+                Some("scaling") => Some(written.get(index)?.error(rest, &invalid.message)),
+                _ => Some(budgets.get(index)?.error(rest, &invalid.message)),
+            });
+            located.unwrap_or_else(|| InputError::new(&invalid.path, &invalid.message))
+        })
+    }
+
+    /// Refuses a rule with nowhere to read its signals from. Replay and tests bring their own.
+    pub(crate) fn with_sources(self) -> Result<Self, InputError> {
+        self.missing_source.clone().map_or(Ok(self), Err)
+    }
+
+    pub(crate) fn has_queries(&self) -> bool {
+        self.scaling
+            .iter()
+            .flat_map(|scaling| &scaling.probes)
+            .any(|(_, probe)| matches!(probe, Probe::Query { .. } | Probe::Preset { .. }))
+    }
+
+    pub(crate) fn rules(&self) -> Vec<Rule> {
+        self.scaling.iter().map(|scaling| scaling.rule.clone()).collect()
+    }
+
+    pub(crate) fn longest_average(&self) -> Duration {
+        self.scaling
+            .iter()
+            .map(|scaling| scaling.rule.average_over.duration())
+            .max()
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn scalers(&self, saved: State) -> Scalers {
+        Scalers::new(self.rules(), self.budgets.clone(), saved)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn from_text(text: &str) -> Result<Self, InputError> {
+        Self::parse(&[TextFile { name: "rules.yaml".into(), text: text.into() }])
+    }
+}

@@ -1,0 +1,20 @@
+//! The `gpuscale` command. This library is internal to it and has no stable interface.
+
+mod agent;
+mod clock;
+mod commands;
+mod config;
+mod demo;
+mod fault;
+mod finding;
+mod input;
+mod kubernetes;
+mod labels;
+mod net;
+mod output;
+mod profiles;
+mod queue;
+mod source;
+mod target;
+
+pub use commands::main;

@@ -1,0 +1,44 @@
+use std::time::Duration;
+
+/// Pauses that double with each failure in a row, with jitter so that agents do not retry in step.
+#[derive(Debug)]
+pub(crate) struct Backoff {
+    first: Duration,
+    longest: Duration,
+    failures: u32,
+}
+
+impl Backoff {
+    /// A server's `Retry-After` is obeyed, up to this.
+    const LONGEST_ASKED: Duration = Duration::from_secs(900);
+
+    pub(crate) fn new(first: Duration, longest: Duration) -> Self {
+        Self { first, longest, failures: 0 }
+    }
+
+    /// The pause after one more failure.
+    pub(crate) fn next(&mut self, retry_after: Option<Duration>) -> Duration {
+        let ceiling = self.first.saturating_mul(1 << self.failures.min(16)).min(self.longest);
+        self.failures = self.failures.saturating_add(1);
+        let asked = retry_after.unwrap_or_default().min(Self::LONGEST_ASKED);
+        ceiling.mul_f64(0.5 + 0.5 * fastrand::f64()).max(asked)
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.failures = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_grow_to_a_cap_and_never_undercut_the_server() {
+        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(8));
+        for ceiling in [1.0, 2.0, 4.0, 8.0, 8.0] {
+            assert!((ceiling / 2.0..=ceiling).contains(&backoff.next(None).as_secs_f64()));
+        }
+        assert_eq!(backoff.next(Some(Duration::from_secs(60))), Duration::from_secs(60));
+    }
+}

@@ -1,0 +1,122 @@
+//! HTTP calls to everything but Kubernetes: one story for deadlines, size limits and redirects.
+
+mod address;
+mod backoff;
+
+use std::time::Duration;
+
+pub(crate) use address::Address;
+pub(crate) use backoff::Backoff;
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+
+use crate::fault::{Fault, FaultKind, root_cause, within};
+
+/// About ten times the reply for 10,000 GPUs.
+pub(crate) const MAX_REPLY_BYTES: usize = 32 << 20;
+
+/// A client that follows redirects only on the same origin, so that no credential leaves it.
+pub(crate) fn client_builder() -> reqwest::ClientBuilder {
+    let same_origin = reqwest::redirect::Policy::custom(|attempt| {
+        let hops = attempt.previous();
+        if hops.len() < 5
+            && hops.first().is_some_and(|first| first.origin() == attempt.url().origin())
+        {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
+    });
+    reqwest::Client::builder()
+        .user_agent(concat!("gpuscale/", env!("CARGO_PKG_VERSION")))
+        .redirect(same_origin)
+}
+
+pub(crate) fn build(builder: reqwest::ClientBuilder) -> Result<reqwest::Client, Fault> {
+    builder
+        .build()
+        .map_err(|error| Fault::invalid(format!("cannot set up HTTP: {}", root_cause(&error))))
+}
+
+/// Sends a request and reads the whole reply, whatever its status.
+pub(crate) async fn send(
+    request: reqwest::RequestBuilder,
+    deadline: Duration,
+) -> Result<Reply, Fault> {
+    within(deadline, async {
+        let response = request
+            .send()
+            .await
+            .map_err(|error| Fault::new(FaultKind::Unavailable, root_cause(&error)))?;
+        Reply::read(http::Response::from(response)).await
+    })
+    .await
+}
+
+pub(crate) struct Reply {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+}
+
+impl Reply {
+    pub(crate) async fn read<B>(response: http::Response<B>) -> Result<Self, Fault>
+    where
+        B: hyper::body::Body,
+        B::Error: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        let (head, body) = response.into_parts();
+        match Limited::new(body, MAX_REPLY_BYTES).collect().await {
+            Ok(body) => {
+                Ok(Self { status: head.status, headers: head.headers, body: body.to_bytes() })
+            }
+            Err(error) if error.is::<LengthLimitError>() => Err(Fault::invalid(format!(
+                "the reply is over the limit of {} MiB",
+                MAX_REPLY_BYTES >> 20
+            ))),
+            Err(error) => Err(Fault::new(FaultKind::Unavailable, root_cause(error.as_ref()))),
+        }
+    }
+
+    pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+        serde_json::from_slice(&self.body)
+            .map_err(|error| Fault::invalid(format!("unexpected reply: {error}")))
+    }
+
+    /// The fault that this reply's status stands for, with the server's own explanation.
+    pub(crate) fn fault(&self, explanation: Option<String>) -> Fault {
+        let message = match explanation {
+            _ if self.status.is_redirection() => {
+                format!(
+                    "HTTP {}: a redirect to another host is not followed; use its address",
+                    self.status
+                )
+            }
+            Some(explanation) => {
+                format!("HTTP {}: {}", self.status.as_u16(), one_line(&explanation))
+            }
+            // A proxy's error page may echo the request, credentials included.
+            None => format!("HTTP {}", self.status),
+        };
+        let seconds = self
+            .headers
+            .get(http::header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
+        Fault {
+            kind: FaultKind::of_status(self.status),
+            message,
+            retry_after: seconds.map(Duration::from_secs),
+        }
+    }
+}
+
+/// A server's text, made fit for one log line.
+pub(crate) fn one_line(text: &str) -> String {
+    let words: Vec<_> = text
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|w| !w.is_empty())
+        .collect();
+    words.join(" ").chars().take(400).collect()
+}

@@ -1,0 +1,192 @@
+//! From the cluster's objects to jobs and schedulable room.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use gpuscale_engine::routing::{self, Job, NodeSet, Placed, Pool, Progress, Resources, TierId};
+
+use super::NamedTier;
+use super::item::{Item, REASON, RECALLED_FROM, TIER};
+use super::objects::Node;
+use crate::kubernetes::{Constraints, Pod};
+use crate::queue::{Finished, Listing, Waiting};
+
+/// How long a job stays away from a tier that failed to schedule it.
+const AVOID_SECONDS: f64 = 600.0;
+
+pub(super) struct Lister<'a> {
+    tiers: &'a [NamedTier],
+    now: f64,
+    /// The nodes of any tier that take pods, by id.
+    nodes: Vec<(&'a Node, TierId)>,
+    /// The pods of each Job, by its uid.
+    pods_of: HashMap<&'a str, Vec<&'a Pod>>,
+    node_sets: HashMap<Constraints, NodeSet>,
+    listing: Listing,
+}
+
+impl<'a> Lister<'a> {
+    pub(super) fn new(
+        tiers: &'a [NamedTier],
+        nodes: &'a [Arc<Node>],
+        pods: &'a [Arc<Pod>],
+        now: f64,
+    ) -> Self {
+        let (mut taken, mut pods_of) =
+            (HashMap::<&str, Resources>::new(), HashMap::<&str, Vec<&Pod>>::new());
+        for pod in pods {
+            // A pod that is being deleted keeps its GPUs until it is gone.
+            if let Some(node) = pod.node.as_deref().filter(|_| !pod.is_finished()) {
+                let taken = taken.entry(node).or_default();
+                *taken = taken.plus(pod.requests);
+            }
+            if let Some(uid) = pod.job_uid() {
+                pods_of.entry(uid).or_default().push(pod);
+            }
+        }
+        let mut listing = Listing::default();
+        listing.cluster.pools = vec![Pool::default(); tiers.len()];
+        let mut open = Vec::new();
+        for node in nodes {
+            // A node belongs to the first tier that selects it, so that no GPU is counted twice.
+            let Some(tier) =
+                tiers.iter().position(|tier| tier.place.selects(&node.metadata.labels))
+            else {
+                continue;
+            };
+            let (pool, total) =
+                (&mut listing.cluster.pools[tier], node.status.allocatable.resources());
+            if !node.takes_pods() || total.gpus == 0 {
+                pool.closed_nodes += u32::from(node.is_cordoned());
+                continue;
+            }
+            let free = total.minus(taken.get(&*node.metadata.name).copied().unwrap_or_default());
+            pool.add(routing::Node { id: Some(open.len()), total, free, launched: true });
+            listing.node_names.push(node.metadata.name.to_string());
+            open.push((&**node, tier));
+        }
+        Self { tiers, now, nodes: open, pods_of, node_sets: HashMap::new(), listing }
+    }
+
+    /// `just_placed` is the tier of a placement that the cache does not show yet.
+    pub(super) fn add(&mut self, item: &Item, just_placed: Option<TierId>) {
+        let (job, problem) = self.job(item);
+        let tier = item
+            .annotation(TIER)
+            .and_then(|name| self.tiers.iter().position(|tier| tier.name == name));
+        let leaving = item.metadata().deletion_timestamp.is_some();
+        match (just_placed, tier.filter(|_| item.was_released())) {
+            (Some(tier), _) => self.listing.cluster.placed.push(Placed {
+                job,
+                tier,
+                since: self.now,
+                progress: Progress::Unbound,
+            }),
+            (_, Some(tier)) if item.is_finished() => {
+                let run = self.successful_run(item);
+                self.listing.finished.extend(run.map(|(began, ended)| Finished {
+                    job,
+                    tier,
+                    seconds: ended - began,
+                    ended,
+                }));
+            }
+            (_, Some(tier)) if !item.is_held() && !leaving => {
+                let (progress, began) = self.progress(item);
+                let since = began.or(item.changed_at()).unwrap_or(self.now);
+                self.listing.cluster.placed.push(Placed { job, tier, since, progress });
+            }
+            _ if item.is_held() && !item.was_released() && !item.is_finished() && !leaving => {
+                self.listing.waiting.push(Waiting {
+                    job,
+                    problem,
+                    noted: item.annotation(REASON).map(String::from),
+                });
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn finish(self) -> Listing {
+        self.listing
+    }
+
+    fn job(&mut self, item: &Item) -> (Arc<Job>, Option<String>) {
+        let (spec, problem) = item.spec();
+        let constraints = item.own_constraints();
+        let recalled_lately = item.changed_at().is_some_and(|time| self.now - time < AVOID_SECONDS);
+        let barred = self.tiers.iter().enumerate().filter_map(|(id, tier)| {
+            let differs = |&(key, value): &(&str, &str)| {
+                constraints.node_selector.find(key).is_some_and(|own| own != value)
+            };
+            match tier.place.node_selector.iter().find(differs) {
+                Some((key, _)) => {
+                    Some((id, format!("is ruled out by the job's own node selector on {key}")))
+                }
+                None if recalled_lately && item.annotation(RECALLED_FROM) == Some(&tier.name) => {
+                    Some((id, "failed to schedule it a short while ago".into()))
+                }
+                None => None,
+            }
+        });
+        let barred = barred.collect();
+        let nodes = self.node_sets.entry(constraints).or_insert_with_key(|constraints| {
+            let allowed = |&(node, tier): &(&Node, TierId)| {
+                constraints.allow(
+                    &node.metadata,
+                    &node.spec.taints,
+                    &self.tiers[tier].place.tolerations(),
+                )
+            };
+            NodeSet(self.nodes.iter().map(allowed).collect())
+        });
+        let submitted = item.metadata().creation_timestamp.map_or(self.now, |time| time.0);
+        let job = Job {
+            pods: item.pods(),
+            nodes: Some(nodes.clone()),
+            barred,
+            ..Job::new(item.id(), spec, submitted)
+        };
+        (Arc::new(job), problem)
+    }
+
+    fn pods<'i>(&'i self, item: &'i Item) -> Vec<&'i Pod> {
+        match item {
+            Item::Job(job) => self.pods_of.get(&*job.metadata.uid).cloned().unwrap_or_default(),
+            Item::Pod(pod) => vec![pod],
+        }
+    }
+
+    fn began(&self, item: &Item) -> Option<f64> {
+        self.pods(item).iter().filter_map(|pod| Some(pod.started?.0)).reduce(f64::min)
+    }
+
+    fn progress(&self, item: &Item) -> (Progress, Option<f64>) {
+        let pods = self.pods(item);
+        let bound = || pods.iter().filter(|pod| pod.node.is_some());
+        let has_run =
+            matches!(item, Item::Job(job) if job.status.succeeded + job.status.failed > 0);
+        if bound().count() == 0 && !has_run {
+            return (Progress::Unbound, None);
+        }
+        let running = bound()
+            .filter(|pod| !pod.is_finished() && pod.metadata.deletion_timestamp.is_none())
+            .count();
+        (
+            Progress::Running { unbound_pods: item.pods().count.saturating_sub(running as u32) },
+            self.began(item),
+        )
+    }
+
+    /// When it began and ended. Retries would make a tier look slow, so such a Job teaches nothing.
+    fn successful_run(&self, item: &Item) -> Option<(f64, f64)> {
+        match item {
+            Item::Job(job) if job.status.failed == 0 => Some((
+                self.began(item).or(job.status.start_time.map(|time| time.0))?,
+                job.status.completion_time?.0,
+            )),
+            Item::Pod(pod) if pod.succeeded() => Some((pod.started?.0, pod.ended?.0)),
+            _ => None,
+        }
+    }
+}

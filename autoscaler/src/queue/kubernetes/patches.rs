@@ -1,0 +1,204 @@
+//! The writes that routing makes. Each is made on the version that was listed, or not at all.
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::NamedTier;
+use super::item::{
+    ADDED_SELECTOR, CHANGED_AT, Item, REASON, RECALLED_FROM, RELEASED, TIER, is_our_gate,
+};
+use crate::agent::Permit;
+use crate::fault::{Fault, FaultKind};
+use crate::kubernetes::{Kubernetes, Metadata, Pod, Resource, Time};
+
+/// The API server's limit on an Event's message is 1 KiB.
+const LONGEST_EVENT: usize = 1000;
+
+pub(super) struct Writer<'a> {
+    pub(super) api: &'a Kubernetes,
+    pub(super) item: &'a Item,
+    pub(super) reason: &'a str,
+    pub(super) now: f64,
+    pub(super) permit: &'a Permit,
+}
+
+impl Writer<'_> {
+    /// Adds the tier's selector and tolerations and lifts the hold, in one patch.
+    pub(super) async fn place(&self, tier: &NamedTier) -> Result<(), Fault> {
+        let own = self.item.own_constraints();
+        let added: Vec<_> = tier
+            .place
+            .node_selector
+            .iter()
+            .filter(|(key, _)| own.node_selector.find(key).is_none())
+            .collect();
+        let mut selector = self.without_added_selector();
+        selector.extend(added.iter().map(|&(key, value)| (key.into(), value.into())));
+        let mut tolerations = own.tolerations.clone();
+        tolerations.extend(
+            tier.place
+                .tolerations()
+                .into_iter()
+                .filter(|toleration| !own.tolerations.contains(toleration)),
+        );
+        let annotations = json!({
+            TIER: tier.name,
+            RELEASED: self.item.metadata().uid,
+            CHANGED_AT: Time(self.now).to_string(),
+            ADDED_SELECTOR: added.iter().map(|(key, _)| *key).collect::<Vec<_>>().join(","),
+            RECALLED_FROM: null,
+        });
+        self.release(annotations, json!({"nodeSelector": selector, "tolerations": tolerations}))
+            .await?;
+        self.record("Normal", "Routed").await;
+        Ok(())
+    }
+
+    pub(super) async fn free(&self) -> Result<(), Fault> {
+        let selector = self.without_added_selector();
+        let scheduling =
+            if selector.is_empty() { json!({}) } else { json!({"nodeSelector": selector}) };
+        self.release(
+            json!({TIER: null, ADDED_SELECTOR: null, RELEASED: self.item.metadata().uid}),
+            scheduling,
+        )
+        .await
+    }
+
+    pub(super) async fn note(&self) -> Result<(), Fault> {
+        self.patch("", &self.item.metadata().resource_version, json!({}), json!({})).await?;
+        // The numbers in a waiting job's reason change often, and each change is not an event.
+        if self.item.annotation(REASON).is_none() || self.item.was_released() {
+            self.record(if self.item.was_released() { "Warning" } else { "Normal" }, "Held").await;
+        }
+        Ok(())
+    }
+
+    /// Suspends a Job none of whose pods has a node. A pod's selector can never be taken back.
+    pub(super) async fn recall(&self) -> Result<(), Fault> {
+        let (metadata, (_, resource)) = (self.item.metadata(), self.item.kind());
+        let status = Resource { plural: "jobs/status".into(), ..resource };
+        let obstacle = match self.item {
+            Item::Pod(_) => Some("a pod cannot be moved; delete it and create it again".into()),
+            Item::Job(_) => match self.api.may("patch", &status, &metadata.name).await {
+                Err(fault) if fault.kind == FaultKind::Denied => Some(fault.message),
+                other => other.map(|()| None)?,
+            },
+        };
+        if let Some(obstacle) = obstacle {
+            let reason = &format!("{}; {obstacle}", self.reason);
+            return if self.item.annotation(REASON) == Some(reason) {
+                Ok(())
+            } else {
+                Writer { reason, ..*self }.note().await
+            };
+        }
+        #[derive(Deserialize)]
+        struct List {
+            items: Vec<Pod>,
+        }
+        // The cache may be a moment behind, and suspending would delete a pod that has just begun.
+        let pods = Resource::new("v1", "pods", Some(&metadata.namespace)).path();
+        let pods: List = self
+            .api
+            .get(&format!(
+                "{pods}?labelSelector=batch.kubernetes.io/controller-uid%3D{}",
+                metadata.uid
+            ))
+            .await?;
+        if pods.items.iter().any(|pod| pod.node.is_some()) {
+            return Err(Fault::new(FaultKind::Conflict, "a pod has just been scheduled"));
+        }
+        let annotations = json!({TIER: null, RELEASED: null, RECALLED_FROM: self.item.annotation(TIER), CHANGED_AT: Time(self.now).to_string()});
+        self.patch("", &metadata.resource_version, annotations, json!({"spec": {"suspend": true}}))
+            .await?;
+        self.record("Warning", "Recalled").await;
+        Ok(())
+    }
+
+    /// A merge patch that removes the selector keys of an earlier placement.
+    fn without_added_selector(&self) -> Map<String, Value> {
+        let removable = matches!(self.item, Item::Job(_));
+        self.item
+            .added_selector()
+            .filter(|_| removable)
+            .map(|key| (key.into(), Value::Null))
+            .collect()
+    }
+
+    async fn release(&self, annotations: Value, mut scheduling: Value) -> Result<(), Fault> {
+        let mut version = self.item.metadata().resource_version.clone();
+        let change = match self.item {
+            Item::Job(job) => {
+                if job.status.active > 0 {
+                    return Err(Fault::new(
+                        FaultKind::Conflict,
+                        "its earlier pods are still being removed",
+                    ));
+                }
+                // Up to Kubernetes 1.35, a template is frozen while the Job has a start time.
+                if job.status.start_time.is_some() {
+                    version = self
+                        .patch(
+                            "/status",
+                            &version,
+                            json!({}),
+                            json!({"status": {"startTime": null}}),
+                        )
+                        .await?;
+                }
+                json!({"spec": {"suspend": false, "template": {"spec": scheduling}}})
+            }
+            Item::Pod(_) => {
+                let gates =
+                    self.item.pod_spec().into_iter().flat_map(|spec| &spec.scheduling_gates);
+                scheduling["schedulingGates"] =
+                    json!(gates.filter(|gate| !is_our_gate(&gate.name)).collect::<Vec<_>>());
+                json!({"spec": scheduling})
+            }
+        };
+        self.patch("", &version, annotations, change).await.map(drop)
+    }
+
+    /// Sends `change` with the reason and `annotations`, and returns the object's new version.
+    async fn patch(
+        &self,
+        subresource: &str,
+        version: &str,
+        mut annotations: Value,
+        mut change: Value,
+    ) -> Result<Box<str>, Fault> {
+        #[derive(Deserialize)]
+        struct Patched {
+            metadata: Metadata,
+        }
+        annotations[REASON] = self.reason.into();
+        change["metadata"] = json!({"resourceVersion": version, "annotations": annotations});
+        let path = self.item.kind().1.path_of(&self.item.metadata().name) + subresource;
+        let reply = self.api.write(Method::PATCH, &path, &change, &|| self.permit.check()).await?;
+        Ok(reply.json::<Patched>()?.metadata.resource_version)
+    }
+
+    /// The annotation is the record; an Event is for `kubectl describe`, and its loss stops nothing.
+    async fn record(&self, severity: &str, what: &str) {
+        let (metadata, (kind, resource)) = (self.item.metadata(), self.item.kind());
+        let time = Time(self.now).to_string();
+        let event = json!({
+            "metadata": {"generateName": "gpuscale-"},
+            "involvedObject": {
+                "apiVersion": resource.api_version, "kind": kind,
+                "namespace": metadata.namespace, "name": metadata.name, "uid": metadata.uid,
+            },
+            "type": severity, "reason": what,
+            "message": self.reason[..self.reason.floor_char_boundary(LONGEST_EVENT)],
+            "source": {"component": "gpuscale"}, "firstTimestamp": time, "lastTimestamp": time, "count": 1,
+        });
+        let path = Resource::new("v1", "events", Some(&metadata.namespace)).path();
+        if let Err(fault) =
+            self.api.write(Method::POST, &path, &event, &|| self.permit.check()).await
+        {
+            tracing::debug!(job = self.item.id(), %fault, "cannot record an Event");
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What an owner states in a job's comment, and what we record on the job.
+
+use gpuscale_engine::routing::JobSpec;
+
+const OPT_IN: &str = "gpuscale";
+/// Our record follows this, after whatever else the field holds.
+const MARK: &str = "[gpuscale] ";
+
+/// `None` unless the comment opts in, as `gpuscale: memory=30GiB kind=training` does.
+pub(super) fn stated(comment: &str) -> Option<(JobSpec, Option<String>)> {
+    let own = comment.split(MARK).next()?.trim();
+    let (word, settings) = own.split_once(':').unwrap_or((own, ""));
+    word.trim().eq_ignore_ascii_case(OPT_IN).then_some(())?;
+    // A value runs up to the next key, so that `memory=30 GiB` is one value.
+    let mut pairs: Vec<(&str, String)> = Vec::new();
+    let mut problem = None;
+    for word in settings.split_inclusive([' ', ',', ';']).filter(|word| !word.trim().is_empty()) {
+        match (word.split_once('='), pairs.last_mut()) {
+            (Some((key, value)), _) => pairs.push((key, value.into())),
+            (None, Some((_, value))) => value.push_str(word),
+            (None, None) => problem = Some(format!("comment: `{}` is not key=value", word.trim())),
+        }
+    }
+    let mut spec = JobSpec::default();
+    for (key, value) in pairs {
+        if let Err(why) = spec.set(key, value.trim_end_matches([' ', ',', ';'])) {
+            problem.get_or_insert(format!("comment, {key}: {why}"));
+        }
+    }
+    Some((spec, problem))
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Record {
+    Held(String),
+    /// The tier, and the reason.
+    Routed(String, String),
+    Freed(String),
+}
+
+impl Record {
+    pub(super) fn read(field: &str) -> Option<Self> {
+        let (verdict, reason) = field.split_once(MARK)?.1.split_once(": ")?;
+        Some(match verdict.strip_prefix("routed to ") {
+            Some(tier) => Self::Routed(tier.into(), reason.into()),
+            None if verdict == "freed" => Self::Freed(reason.into()),
+            None => Self::Held(reason.into()),
+        })
+    }
+
+    /// The field with this record in place of an earlier one. What others wrote there stays.
+    pub(super) fn beside(&self, field: &str) -> String {
+        let record = match self {
+            Self::Held(reason) => format!("waiting: {reason}"),
+            Self::Routed(tier, reason) => format!("routed to {tier}: {reason}"),
+            Self::Freed(reason) => format!("freed: {reason}"),
+        };
+        format!("{} {MARK}{record}", field.split(MARK).next().unwrap_or_default().trim())
+            .trim_start()
+            .into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuscale_engine::units::Bytes;
+
+    use super::*;
+
+    #[test]
+    fn a_comment_is_read_as_people_type_it() {
+        for comment in
+            ["gpuscale: memory=30GiB kind=training", "GPUscale:memory=30 GiB, kind=training;"]
+        {
+            let (spec, problem) = stated(comment).unwrap();
+            assert_eq!(
+                (spec.memory, spec.kind.is_some(), problem),
+                (Some(Bytes::gib(30.0)), true, None),
+                "{comment}"
+            );
+        }
+        assert!(stated("gpuscale: memory=1,5GiB").unwrap().1.unwrap().contains("comma"));
+        assert!(stated("see the gpuscale: docs").is_none());
+    }
+
+    #[test]
+    fn a_record_replaces_only_the_one_before() {
+        let held = Record::Held("no room".into()).beside("ticket 12");
+        let routed = Record::Routed("t4".into(), "fits: yes".into());
+        assert_eq!(routed.beside(&held), "ticket 12 [gpuscale] routed to t4: fits: yes");
+        assert_eq!(Record::read(&routed.beside(&held)), Some(routed));
+    }
+}

@@ -1,0 +1,208 @@
+//! From Slurm's records to jobs and schedulable room.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use gpuscale_engine::routing::{
+    Job, JobSpec, Node, NodeSet, Placed, Pods, Pool, Progress, Resources, TierId,
+};
+use gpuscale_engine::units::Seconds;
+
+use super::comment::{self, Record};
+use super::records::{JobRecord, NodeRecord, PartitionRecord};
+use super::{SlurmTier, record_of};
+use crate::queue::{Finished, Listing, Waiting};
+
+/// Enough of an array's waiting tasks to fill a tier, and few enough to list on every pass.
+const MOST_COPIES: u32 = 256;
+
+pub(super) struct Lister<'a> {
+    tiers: &'a [(String, SlurmTier)],
+    partitions: &'a [PartitionRecord],
+    /// The nodes of any tier that take jobs, by id.
+    nodes: Vec<(&'a NodeRecord, TierId)>,
+    node_sets: HashMap<[String; 3], NodeSet>,
+    listing: Listing,
+}
+
+impl<'a> Lister<'a> {
+    pub(super) fn new(
+        tiers: &'a [(String, SlurmTier)],
+        nodes: &'a [NodeRecord],
+        partitions: &'a [PartitionRecord],
+    ) -> Self {
+        let (mut listing, mut open) = (Listing::default(), Vec::new());
+        listing.cluster.pools = vec![Pool::default(); tiers.len()];
+        for node in nodes.iter().filter(|node| node.takes_jobs() && !node.gpus.is_empty()) {
+            let Some(tier) = tiers.iter().position(|(_, tier)| tier.has(node)) else { continue };
+            let size = |gpus: &[(String, u32)], cpus: u64, mebibytes: u64| Resources {
+                gpus: gpus.iter().map(|(_, count)| count).sum(),
+                millicores: cpus * 1000,
+                host_memory: mebibytes << 20,
+            };
+            let total = size(&node.gpus, node.cpus.0, node.mebibytes.0);
+            let free = total.minus(size(&node.used_gpus, node.cpus.1, node.mebibytes.1));
+            listing.cluster.pools[tier].add(Node {
+                id: Some(open.len()),
+                total,
+                free,
+                launched: true,
+            });
+            listing.node_names.push(node.name.clone());
+            open.push((node, tier));
+        }
+        Self { tiers, partitions, nodes: open, node_sets: HashMap::new(), listing }
+    }
+
+    pub(super) fn add(&mut self, record: &JobRecord) {
+        let (stated, ours) = (comment::stated(&record.comment), record_of(record));
+        let held = record.reason.starts_with("JobHeld");
+        // An administrator's hold is not ours, nor is one that came after we released the job.
+        if record.state == "PENDING"
+            && record.reason == "JobHeldUser"
+            && matches!(ours, None | Some(Record::Held(_)))
+        {
+            if let Some((spec, problem)) = stated {
+                let job = self.job(record, spec);
+                let no_gpu = (job.gpus() == 0)
+                    .then(|| "it asks for no GPU; submit it with --gres=gpu:N".into());
+                let noted = if let Some(Record::Held(reason)) = ours { Some(reason) } else { None };
+                self.listing.waiting.push(Waiting { job, problem: problem.or(no_gpu), noted });
+            }
+            return;
+        }
+        // Others' jobs are in the way just as ours are.
+        let tier = match ours {
+            Some(Record::Routed(tier, _)) => self.tiers.iter().position(|(name, _)| *name == tier),
+            _ => self.tiers.iter().position(|(_, tier)| tier.is_asked_for_by(record)),
+        };
+        let Some(tier) = tier.filter(|_| pods(record).gpus() > 0) else { return };
+        let job = self.job(record, stated.map(|(spec, _)| spec).unwrap_or_default());
+        let placed = |since, progress| Placed { job: job.clone(), tier, since, progress };
+        match (record.state.as_str(), record.started, record.ended) {
+            ("PENDING", ..)
+                if held
+                    || ["Dependency", "BeginTime", "BadConstraints"]
+                        .iter()
+                        .any(|wait| record.reason.starts_with(wait)) => {}
+            ("PENDING", ..) => {
+                let copies = (0..record.copies.min(MOST_COPIES))
+                    .map(|_| placed(record.submitted, Progress::Queued));
+                self.listing.cluster.placed.extend(copies);
+            }
+            ("RUNNING" | "CONFIGURING", Some(started), _) => self
+                .listing
+                .cluster
+                .placed
+                .push(placed(started, Progress::Running { unbound_pods: 0 })),
+            ("COMPLETED", Some(started), Some(ended)) => {
+                self.listing.finished.push(Finished { job, tier, seconds: ended - started, ended })
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn finish(self) -> Listing {
+        self.listing
+    }
+
+    fn job(&mut self, record: &JobRecord, stated: JobSpec) -> Arc<Job> {
+        let labels = [
+            ("account", &record.account),
+            ("qos", &record.qos),
+            ("partition", &record.partition),
+            ("group", &record.group),
+        ];
+        let spec = JobSpec {
+            name: Some(record.name.clone()),
+            user: Some(record.user.clone()),
+            labels: labels
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(key, value)| (key.into(), value.clone()))
+                .collect(),
+            // A rough length is worth far more to the queue's order than none.
+            runtime: stated.runtime.or(record.limit_seconds.map(Seconds)),
+            ..stated
+        };
+        let barred = self
+            .tiers
+            .iter()
+            .enumerate()
+            .filter_map(|(id, (_, tier))| Some((id, self.refusal(tier, record)?)))
+            .collect();
+        let gpu_type = [&record.gpus_per_node, &record.gpus_per_task, &record.gpus_per_job]
+            .into_iter()
+            .flatten()
+            .next();
+        let wants = [
+            gpu_type.map(|(kind, _)| kind.clone()).unwrap_or_default(),
+            record.features.clone(),
+            record.partition.clone(),
+        ];
+        let nodes =
+            self.node_sets.entry(wants).or_insert_with_key(|[gpu_type, features, partitions]| {
+                // Slurm cannot change the type of a job's GPUs, and a tier with no partition leaves the job in its own.
+                let allowed = |&(node, tier): &(&NodeRecord, TierId)| {
+                    (gpu_type.is_empty() || node.gpus.iter().any(|(kind, _)| kind == gpu_type))
+                        && has_features(node, features)
+                        && (self.tiers[tier].1.partition.is_some()
+                            || partitions
+                                .split(',')
+                                .any(|own| node.partitions.iter().any(|its| its == own)))
+                };
+                NodeSet(self.nodes.iter().map(allowed).collect())
+            });
+        Arc::new(Job {
+            pods: pods(record),
+            nodes: Some(nodes.clone()),
+            barred,
+            ..Job::new(record.id.clone(), spec, record.submitted)
+        })
+    }
+
+    fn refusal(&self, tier: &SlurmTier, record: &JobRecord) -> Option<String> {
+        if tier.feature.is_some() && record.features.contains(['[', '(', '*']) {
+            return Some(
+                "is chosen by a feature, which cannot be added to the job's own constraint".into(),
+            );
+        }
+        let name = tier.partition.as_ref()?;
+        match self.partitions.iter().find(|partition| partition.name == *name) {
+            Some(partition) => partition.refusal(record),
+            None => Some(format!("names the partition `{name}`, which Slurm does not have")),
+        }
+    }
+}
+
+/// Only a plain list with `&` or `|` is judged here; anything else is left to Slurm.
+fn has_features(node: &NodeRecord, constraint: &str) -> bool {
+    let has = |feature: &str| node.features.iter().any(|own| own == feature);
+    constraint.is_empty()
+        || constraint.contains(['[', '(', '*'])
+        || constraint.split('|').any(|all| all.split(['&', ',']).all(has))
+}
+
+fn pods(record: &JobRecord) -> Pods {
+    let count = |gpus: &Option<(String, u32)>| gpus.as_ref().map(|(_, count)| *count);
+    let on_each_node = |gpus| Resources {
+        gpus,
+        millicores: record.cpus_per_node * 1000,
+        host_memory: record.mebibytes_per_node << 20,
+    };
+    let per_task = count(&record.gpus_per_task);
+    let all = count(&record.gpus_per_job)
+        .or(per_task.map(|each| each.saturating_mul(record.tasks)))
+        .unwrap_or(0);
+    match count(&record.gpus_per_node) {
+        Some(gpus) => {
+            Pods { count: record.nodes.max(all.div_ceil(gpus)), each: on_each_node(gpus) }
+        }
+        None if record.max_nodes == 1 || all <= 1 => Pods { count: 1, each: on_each_node(all) },
+        // Slurm may spread these over as many nodes as it takes.
+        None => Pods {
+            count: all / per_task.unwrap_or(1),
+            each: Resources::gpus(per_task.unwrap_or(1)),
+        },
+    }
+}

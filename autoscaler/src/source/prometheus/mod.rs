@@ -1,0 +1,139 @@
+//! Prometheus, and anything else that speaks its query API.
+
+mod queries;
+mod reply;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use gpuscale_engine::units::Seconds;
+use queries::Queries;
+pub(crate) use reply::Range;
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+use super::{Answer, Question};
+use crate::fault::{Fault, within};
+use crate::labels::{self, Labels};
+use crate::net::{self, Address, Reply};
+
+/// Prometheus runs 20 queries at once by default, and has other users.
+const USERS_QUERIES_AT_ONCE: usize = 8;
+const RANGE_QUERIES_AT_ONCE: usize = 2;
+const RANGE_DEADLINE: Duration = Duration::from_secs(120);
+/// Prometheus refuses more than 11,000 points in one series.
+const POINTS_PER_QUERY: f64 = 10_000.0;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PrometheusConfig {
+    /// With any path prefix.
+    url: Address,
+    /// Whose GPU series it holds.
+    #[serde(default)]
+    metrics: queries::Schema,
+    /// Added to every query that we generate.
+    #[serde(default, deserialize_with = "labels::matchers")]
+    labels: Labels,
+    /// The deadline of one query.
+    timeout: Option<Seconds>,
+    /// A sample older than this is no reading.
+    max_age: Option<Seconds>,
+}
+
+pub(crate) struct Prometheus {
+    address: Address,
+    client: reqwest::Client,
+    deadline: Duration,
+    pub(crate) queries: Queries,
+    users_queries: Semaphore,
+    range_queries: Semaphore,
+}
+
+impl Prometheus {
+    /// `selected` are the labels of GPU series that rules select on.
+    pub(crate) fn new(
+        config: &PrometheusConfig,
+        selected: BTreeSet<String>,
+    ) -> Result<Self, Fault> {
+        Ok(Self {
+            address: config.url.clone(),
+            client: net::build(net::client_builder())?,
+            deadline: config.timeout.unwrap_or(Seconds(10.0)).duration(),
+            queries: Queries::new(config.metrics, &config.labels, selected, config.max_age),
+            users_queries: Semaphore::new(USERS_QUERIES_AT_ONCE),
+            range_queries: Semaphore::new(RANGE_QUERIES_AT_ONCE),
+        })
+    }
+
+    pub(super) fn max_age(&self) -> f64 {
+        self.queries.max_age
+    }
+
+    pub(super) async fn answer(&self, question: &Question) -> Result<Answer, Fault> {
+        let answer = async {
+            match question {
+                Question::Gpus(question) => match self.queries.about_gpus(*question) {
+                    Some(promql) => self.instant(&promql).await,
+                    None => Ok(Answer::default()),
+                },
+                Question::Preset { server, metric, window, label } => {
+                    let read =
+                        |name: &str, matcher: &str| self.queries.fresh_mean(name, matcher, *window);
+                    self.instant(&server.query(*metric, label, read)).await
+                }
+                Question::Query(promql) => {
+                    let _turn = self.users_queries.acquire().await;
+                    self.instant(promql).await
+                }
+            }
+        };
+        within(self.deadline, answer).await.map_err(|fault| self.blame(fault))
+    }
+
+    async fn instant(&self, promql: &str) -> Result<Answer, Fault> {
+        reply::instant(&self.post("query", &[("query", promql)], self.deadline).await?)
+    }
+
+    /// Evaluates `promql` at every `step` from `start` to `end`, in as many requests as that takes.
+    /// `progress` is told the share that is done.
+    pub(crate) async fn range(
+        &self,
+        promql: &str,
+        (start, end): (f64, f64),
+        step: f64,
+        progress: &(dyn Fn(f64) + Sync),
+    ) -> Result<Range, Fault> {
+        let _turn = self.range_queries.acquire().await;
+        let (mut range, mut from) = (Range::default(), start);
+        while from <= end {
+            let to = (from + step * (POINTS_PER_QUERY - 1.0)).min(end);
+            let [first, last, each] = [from, to, step].map(|seconds| format!("{seconds:.3}"));
+            let form = [("query", promql), ("start", &first), ("end", &last), ("step", &each)];
+            let reply = self.post("query_range", &form, RANGE_DEADLINE).await;
+            reply
+                .and_then(|reply| reply::extend(&mut range, &reply))
+                .map_err(|fault| self.blame(fault))?;
+            progress((to - start) / (end - start).max(1.0));
+            from = to + step;
+        }
+        Ok(range)
+    }
+
+    async fn post(
+        &self,
+        call: &str,
+        form: &[(&str, &str)],
+        deadline: Duration,
+    ) -> Result<Reply, Fault> {
+        // The server should give up when we do, and not go on working for nobody.
+        let timeout = format!("{}ms", deadline.as_millis());
+        let form = [form, &[("timeout", timeout.as_str())]].concat();
+        net::send(self.client.post(self.address.join(["api", "v1", call])).form(&form), deadline)
+            .await
+    }
+
+    fn blame(&self, fault: Fault) -> Fault {
+        fault.context(format_args!("Prometheus at {}", self.address))
+    }
+}

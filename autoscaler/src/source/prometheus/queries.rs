@@ -1,0 +1,213 @@
+//! The PromQL that we generate.
+
+use std::collections::BTreeSet;
+
+use gpuscale_engine::units::Seconds;
+use serde::Deserialize;
+
+use crate::labels::{Labels, quoted};
+use crate::source::fleet::{IDENTITY, OWNER};
+use crate::source::{GpuMetric, GpuQuestion, Window};
+
+/// Two missed scrapes at Prometheus' default interval of a minute.
+const DEFAULT_MAX_AGE: Seconds = Seconds(150.0);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Schema {
+    /// gpuscale-exporter's series.
+    #[default]
+    Gpuscale,
+    /// dcgm-exporter's series.
+    Dcgm,
+}
+
+#[derive(Clone)]
+pub(crate) struct Queries {
+    schema: Schema,
+    /// Matchers that every selector carries.
+    scope: Vec<String>,
+    /// The labels of GPU series that rules select on.
+    selected: BTreeSet<String>,
+    pub(super) max_age: f64,
+}
+
+impl Queries {
+    pub(super) fn new(
+        schema: Schema,
+        scope: &Labels,
+        selected: BTreeSet<String>,
+        max_age: Option<Seconds>,
+    ) -> Self {
+        let max_age = max_age.unwrap_or(DEFAULT_MAX_AGE).0;
+        Self { schema, scope: Vec::new(), selected, max_age }.narrowed(scope)
+    }
+
+    /// The same queries, about only the series with these labels.
+    pub(crate) fn narrowed(&self, labels: &Labels) -> Self {
+        labels.iter().fold(self.clone(), |queries, (name, value)| {
+            queries.with(format!("{name}={}", quoted(value)))
+        })
+    }
+
+    /// The same queries, about only the series whose label matches a regular expression.
+    pub(crate) fn matching(&self, label: &str, pattern: &str) -> Self {
+        self.clone().with(format!("{label}=~{}", quoted(pattern)))
+    }
+
+    fn with(mut self, matcher: String) -> Self {
+        self.scope.push(matcher);
+        self
+    }
+
+    fn select(&self, name: &str, matcher: &str) -> String {
+        let matchers: Vec<_> = self
+            .scope
+            .iter()
+            .map(String::as_str)
+            .chain([matcher])
+            .filter(|m| !m.is_empty())
+            .collect();
+        format!("{name}{{{}}}", matchers.join(","))
+    }
+
+    /// `None` where the schema has nothing to say.
+    pub(super) fn about_gpus(&self, question: GpuQuestion) -> Option<String> {
+        let by = |function: &str, labels: &[&str], expression: String| {
+            let kept: BTreeSet<_> = IDENTITY.iter().chain(labels).copied().collect();
+            format!("{function} by ({}) ({expression})", Vec::from_iter(kept).join(","))
+        };
+        let age = |name| format!("time() - timestamp({})", self.select(name, ""));
+        let selected: Vec<_> = self.selected.iter().map(String::as_str).collect();
+        Some(match (question, self.schema) {
+            // A GPU in MIG mode is its instances.
+            (GpuQuestion::Inventory, Schema::Gpuscale) => {
+                let (whole, instances) = (age("gpu_up"), age("gpu_mig_info"));
+                by(
+                    "min",
+                    &selected,
+                    format!("{whole} unless on (uuid) ({instances}) or {instances}"),
+                )
+            }
+            (GpuQuestion::Inventory, Schema::Dcgm) => by(
+                "min",
+                &selected,
+                format!("{} or {}", age("DCGM_FI_DEV_GPU_UTIL"), age("DCGM_FI_DEV_FB_USED")),
+            ),
+            (GpuQuestion::Lost, Schema::Gpuscale) => {
+                by("max", &[], format!("{} == 0", self.select("gpu_up", "")))
+            }
+            (GpuQuestion::Lost, Schema::Dcgm) => return None,
+            (GpuQuestion::Owners, Schema::Gpuscale) => {
+                by("count", &OWNER[0], self.select("gpu_owner_info", r#"owner_pod!="""#))
+            }
+            (GpuQuestion::Owners, Schema::Dcgm) => {
+                let [duty, memory] = ["DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED"]
+                    .map(|name| self.select(name, ""));
+                by("count", OWNER[1..].as_flattened(), format!("{duty} or {memory}"))
+            }
+            (GpuQuestion::Mean(metric, window), _) => by("max", &[], self.mean(metric, window)),
+        })
+    }
+
+    /// From 0 to 1 for each GPU or MIG instance, with all of its labels.
+    pub(crate) fn mean(&self, metric: GpuMetric, Window(seconds): Window) -> String {
+        let select = |name: &str| self.select(name, "");
+        // A window shorter than the scrape interval may hold no sample; the newest then stands in.
+        let average =
+            |selector: String| format!("(avg_over_time({selector}[{seconds}s]) or {selector})");
+        let with_instances =
+            |each: &dyn Fn(&str) -> String| format!("{} or {}", each("gpu"), each("gpu_mig"));
+        match (metric, self.schema) {
+            (GpuMetric::DutyCycle, Schema::Gpuscale) => with_instances(&|prefix| {
+                let [busy, observed, gauge] =
+                    ["busy_seconds_total", "observed_seconds_total", "duty_cycle_ratio"]
+                        .map(|name| select(&format!("{prefix}_{name}")));
+                // `rate` extrapolates a young counter less when it began near zero, which would skew
+                // the ratio; `delta` treats both alike, and a reset leaves it to the next fallback.
+                let ratio = |change: &str, seconds: f64| {
+                    format!("{change}({busy}[{seconds}s]) / ({change}({observed}[{seconds}s]) > 0)")
+                };
+                format!(
+                    "({} >= 0 <= 1.000001 or {} or {gauge})",
+                    ratio("delta", seconds.into()),
+                    ratio("irate", self.max_age.ceil())
+                )
+            }),
+            (GpuMetric::Memory, Schema::Gpuscale) => with_instances(&|prefix| {
+                let [used, total] =
+                    ["used", "total"].map(|part| select(&format!("{prefix}_memory_{part}_bytes")));
+                format!("{} / {total}", average(used))
+            }),
+            (GpuMetric::DutyCycle, Schema::Dcgm) => {
+                let (whole, instance) = (
+                    self.select("DCGM_FI_DEV_GPU_UTIL", r#"GPU_I_ID="""#),
+                    self.select("DCGM_FI_PROF_GR_ENGINE_ACTIVE", r#"GPU_I_ID!="""#),
+                );
+                // One wild sample would poison the mean; the last clause drops series of pods that have left.
+                let sane = format!(
+                    "{} / 100 unless max_over_time({whole}[{seconds}s]) > 100",
+                    average(whole.clone())
+                );
+                format!("(({sane}) and {whole} or {} and {instance})", average(instance.clone()))
+            }
+            (GpuMetric::Memory, Schema::Dcgm) => {
+                let [used, free, reserved] = ["USED", "FREE", "RESERVED"]
+                    .map(|part| select(&format!("DCGM_FI_DEV_FB_{part}")));
+                format!(
+                    "{} / ({used} + {free} + {reserved} or {used} + {free})",
+                    average(used.clone())
+                )
+            }
+        }
+    }
+
+    /// Narrows `expression` to the GPUs of pods whose name matches `pattern`.
+    pub(crate) fn owned_by(&self, expression: &str, namespace: &str, pattern: &str) -> String {
+        let owner = |[its_namespace, its_pod]: [&str; 2]| {
+            format!("{its_namespace}={},{its_pod}=~{}", quoted(namespace), quoted(pattern))
+        };
+        match self.schema {
+            Schema::Gpuscale => format!(
+                "({expression}) and on (uuid, mig_instance) {}",
+                self.select("gpu_owner_info", &owner(OWNER[0]))
+            ),
+            Schema::Dcgm => {
+                let either = [OWNER[1], OWNER[2]]
+                    .map(|labels| self.select("DCGM_FI_DEV_FB_USED", &owner(labels)));
+                format!("({expression}) and on (UUID, GPU_I_ID) ({})", either.join(" or "))
+            }
+        }
+    }
+
+    /// A gauge's mean over the window, for series that have a recent sample.
+    pub(crate) fn fresh_mean(&self, name: &str, matchers: &str, Window(seconds): Window) -> String {
+        let (series, max_age) = (self.select(name, matchers), self.max_age);
+        format!(
+            "(avg_over_time({series}[{seconds}s]) or {series}) and (time() - timestamp({series}) < {max_age})"
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_selector_of_every_query_carries_the_scope() {
+        let scope: Labels = [("cluster", "prod")].into_iter().collect();
+        let means = [GpuMetric::DutyCycle, GpuMetric::Memory]
+            .map(|metric| GpuQuestion::Mean(metric, Window(60)));
+        for schema in [Schema::Gpuscale, Schema::Dcgm] {
+            let queries = Queries::new(schema, &scope, BTreeSet::new(), None);
+            for question in [GpuQuestion::Inventory, GpuQuestion::Lost, GpuQuestion::Owners]
+                .into_iter()
+                .chain(means)
+            {
+                let query = queries.about_gpus(question).unwrap_or_default();
+                let metrics = query.matches("gpu_").count() + query.matches("DCGM_").count();
+                assert_eq!(query.matches(r#"{cluster="prod""#).count(), metrics, "{query}");
+            }
+        }
+    }
+}

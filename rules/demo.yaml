@@ -1,0 +1,1 @@
+../autoscaler/src/demo/rules.yaml
