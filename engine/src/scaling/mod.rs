@@ -22,6 +22,7 @@ pub mod simulate;
 mod sizes;
 mod text;
 mod threshold;
+mod windows;
 mod wishes;
 
 pub use auto::{HistoryWanted, PastPoint};

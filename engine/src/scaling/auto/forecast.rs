@@ -173,7 +173,7 @@ impl Forecaster {
         let expected = self.expected_error(&due.error_inputs);
         let error = off.abs();
         // Wild stretches count for less, or they alone would shape both models.
-        let calm = (self.usual_error() / expected).clamp(0.4, 2.0);
+        let calm = (self.usual_error() / expected).clamp(0.16, 2.0);
         self.level.learn(&LEVEL_PRIOR, &due.level_inputs, change, calm * calm);
         self.error.learn(&ERROR_PRIOR, &due.error_inputs, error, calm);
         self.checked += spacing;

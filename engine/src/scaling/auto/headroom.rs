@@ -10,10 +10,12 @@ const USUAL_ALLOWANCE: f64 = 0.01;
 /// The margin at that goal with nothing owed, in expected errors.
 const USUAL_MARGIN: f64 = 2.05;
 /// The share of the allowance that it aims to spend.
-const SPENT: f64 = 0.95;
+const SPENT: f64 = 0.9;
 /// Credit from good days lasts only this many days of allowance, so it cannot excuse a bad week.
 const MOST_CREDIT: f64 = 3.0;
 const MOST_DEBT: f64 = 30.0;
+/// Debt multiplies the capacity by 2.5 at most, or one tall peak would fill every night.
+const FURTHEST_PULL: f64 = 0.92;
 
 /// Demand earns an allowance of late work, and late work spends it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,13 +53,14 @@ impl Account {
     pub(super) fn book(&mut self, step: f64, served: f64, late_work: f64, answerable: bool) {
         let days = step / DAY;
         self.days_open += days;
-        let rate = days / self.days_open.min(3.0);
+        let rate = (days / self.days_open.min(3.0)).min(1.0);
         self.served += (served - self.served) * rate;
         self.late += (late_work / step - self.late) * rate;
         if answerable {
             let debt = self.debt + late_work / DAY / (SPENT * (1.0 - self.goal)) - served * days;
-            self.debt =
-                debt.clamp(-(MOST_CREDIT + self.reserve()) * self.served, MOST_DEBT * self.served);
+            self.debt = debt
+                .max(-(MOST_CREDIT + self.reserve()) * self.served)
+                .min(MOST_DEBT * self.served);
             self.bias =
                 (self.bias + 0.035 * self.shortfall().clamp(-1.5, 3.0) * days).clamp(-2.0, 2.0);
         }
@@ -83,7 +86,7 @@ impl Account {
     fn pressure(&self) -> f64 {
         let shortfall = self.shortfall();
         let bearable = 0.65 + 0.2 * self.days_open.min(10.0);
-        self.bias + 0.1 * shortfall + 0.5 * (shortfall - bearable).max(0.0)
+        self.bias + 0.1 * shortfall + 0.35 * (shortfall - bearable).max(0.0)
     }
 
     /// The replicas, as a fraction, that the forecast calls for. `least` is a floor on the margin.
@@ -94,13 +97,15 @@ impl Account {
         // Where demand is wild, a replica buys less punctuality, so the margin grows less than the error.
         let errors =
             USUAL_MARGIN * for_goal * pressure.min(1.0).exp() - 0.13 * (error / usual_error).ln();
+        // Demand below its usual level has further to rise than demand above it.
+        let errors = errors - 0.3 * (level - to_level(self.served)).clamp(-2.0, 1.0);
         // A rise may be the start of a surge, unless demand jumps about all the time.
         let for_surge = 0.7 * rise / (1.0 + (usual_error / 0.1).powi(2));
         let mut capacity = level + error * errors.max(0.0) + for_surge;
         // Bursts that no forecast sees are met only by staying near the peak.
         let near_peak = 1.25 * self.peak;
-        capacity +=
-            (0.3 * (pressure - 0.7)).clamp(0.0, 1.0) * (to_level(near_peak) - capacity).max(0.0);
+        capacity += (0.6 * (pressure - 0.75)).clamp(0.0, 1.0)
+            * (to_level(near_peak) - capacity).clamp(0.0, FURTHEST_PULL);
         let capacity = to_demand(capacity.max(level + least).max(level + 0.15 * self.strictness()));
         capacity.min(near_peak.max(1.7 * to_demand(level)))
     }

@@ -30,7 +30,7 @@ const FIRST_MARGIN: f64 = 0.51;
 /// That margin fades over this many horizons.
 const CAUTIOUS_FOR: f64 = 20.0;
 /// It never plans for the present load to keep replicas busier than this.
-const FULLEST: f64 = 0.96;
+const FULLEST: f64 = 0.97;
 
 /// The service at one past time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -213,7 +213,7 @@ impl Auto {
         let Usage { served, step, .. } = *usage;
         let late_work = self.saturation.late_work(usage);
         // Saturation is only a lower bound on demand.
-        let hidden = self.saturation.episode.map_or(0.0, |episode| 0.48 + 1.2 * episode.abruptness);
+        let hidden = self.saturation.episode.map_or(0.0, |episode| 0.3 + 0.85 * episode.abruptness);
         self.forecaster.follow(time, step, served * (1.0 + hidden), horizon);
         self.forecaster.learn(time, step, horizon);
         // More headroom cannot cure lateness that a cap, a pin or another scaler causes.
@@ -226,7 +226,7 @@ impl Auto {
     /// and is bounded, so growth compounds only as new replicas serve and are saturated in turn.
     fn escape(&self, horizon: f64) -> f64 {
         self.saturation.episode.map_or(0.0, |episode| {
-            1.05 + (0.42 + 0.15 * episode.abruptness) * (episode.seconds / horizon).min(1.5)
+            1.05 + (0.55 + 0.15 * episode.abruptness) * (episode.seconds / horizon).min(1.5)
         })
     }
 }
