@@ -181,7 +181,14 @@ impl Board {
         let (name, detail) = (outcome.name(), outcome.detail());
         match outcome {
             _ if !is_news => {
-                return tracing::debug!(rule, replicas, desired, outcome = name, detail, "{reason}");
+                return tracing::debug!(
+                    rule,
+                    replicas,
+                    desired,
+                    outcome = name,
+                    detail,
+                    "{reason}"
+                );
             }
             Outcome::Failed(_) => {
                 tracing::warn!(rule, replicas, desired, outcome = name, detail, "{reason}")

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
 use super::{FORMAT_VERSION, RuleFile};
 use crate::input::{InputError, TextFile, files_in};
 
@@ -56,16 +54,14 @@ impl<'a, T> At<'a, T> {
 
 impl<'a> Files<'a> {
     pub(super) fn parse(texts: &'a [TextFile]) -> Result<Self, InputError> {
-        #[derive(Deserialize)]
-        struct VersionOnly {
-            version: Option<u32>,
-        }
         let parse = |text: &'a TextFile| {
             let parsed = text.parse_yaml::<RuleFile>();
             // A newer format's keys would be reported as unknown, which would hide the real cause.
             let version = match &parsed {
                 Ok(file) => file.version,
-                Err(_) => text.parse_yaml::<VersionOnly>().ok().and_then(|file| file.version),
+                Err(_) => text.text.lines().find_map(|line| {
+                    line.strip_prefix("version:")?.split('#').next()?.trim().parse().ok()
+                }),
             };
             match version.unwrap_or(FORMAT_VERSION) {
                 FORMAT_VERSION => Ok((text, parsed?)),

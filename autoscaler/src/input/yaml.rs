@@ -13,9 +13,11 @@ use serde_saphyr::{
 use super::{InputError, TextFile};
 
 const MAX_DEPTH: usize = 32;
-/// After aliases are expanded. 1,000 rules take about 40,000.
+/// 1,000 rules take about 40,000.
 const MAX_NODES: usize = 1_000_000;
-const MAX_ALIASES: usize = 100_000;
+const MAX_ALIASES: usize = 50_000;
+/// All that aliases expand to. Low enough that a file built to explode is refused at once.
+const MAX_ALIASED_VALUES: usize = 200_000;
 
 const TYPOGRAPHIC_QUOTES: [char; 4] = ['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}'];
 
@@ -115,7 +117,7 @@ impl TextFile {
             }
             Error::InvalidScalar { ty: "f64", .. } => "expected a number, such as 2.5".into(),
             Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => format!(
-                "the file is over a limit: {MAX_DEPTH} levels of nesting, {MAX_ALIASES} aliases, or {MAX_NODES} values once aliases are expanded"
+                "the file is over a limit: {MAX_DEPTH} levels of nesting, {MAX_NODES} values, {MAX_ALIASES} aliases, or {MAX_ALIASED_VALUES} values from aliases"
             ),
             other => UserMessageFormatter.format_message(other).into_owned(),
         };
@@ -134,6 +136,7 @@ fn options() -> Options {
     budget.enforce_alias_anchor_ratio = false;
     let mut options = Options::default();
     options.budget = Some(budget);
+    options.alias_limits.max_total_replayed_events = MAX_ALIASED_VALUES;
     options.with_snippet = false;
     // Otherwise a label value such as `no` or `on` would turn into a boolean.
     options.strict_booleans = true;
