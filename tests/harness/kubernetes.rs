@@ -63,7 +63,7 @@ impl Kubernetes {
             "--etcd-servers={store} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port}
              --endpoint-reconciler-type=none --cert-dir=. --tls-cert-file=api.crt --tls-private-key-file=api.key
              --authorization-mode=RBAC --token-auth-file=tokens --service-cluster-ip-range=127.1.0.0/24
-             --service-account-issuer={url} --service-account-key-file=api.key --service-account-signing-key-file=api.key
+             --service-account-issuer={url} --service-account-key-file=api.crt --service-account-signing-key-file=api.key
              --disable-admission-plugins=TaintNodesByCondition,ServiceAccount"
         )));
         let authority = reqwest::Certificate::from_pem(

@@ -155,7 +155,7 @@ impl RoutingDriver {
         };
         let mut steps = Vec::new();
         for (waiting, problem) in faulty.into_iter().filter(|(waiting, _)| is_due(&waiting.job)) {
-            let reason = format!("held: {}", problem.unwrap_or_default());
+            let reason = problem.unwrap_or_default();
             steps.push(step(&waiting.job, note(waiting, &reason), None, None, reason));
         }
         for (position, (waiting, _)) in sound.iter().enumerate() {

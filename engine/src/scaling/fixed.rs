@@ -30,6 +30,8 @@ impl Sizing<'_> {
     /// For a share of each replica's capacity.
     pub(super) fn for_ratio(&self, target: f64) -> u32 {
         let Measure { value, reporting, silent, .. } = self.measure;
+        // The HPA counts in thousandths, so 90.01% on 2 replicas at a target of 60% is 3, not 4.
+        let value = (value * 1000.0 + ROUNDING).floor() / 1000.0;
         let reporting = if reporting == 0 { self.serving.fewest } else { reporting };
         let ready = reporting.saturating_add(silent);
         // Replicas that came up after the reading was taken did not carry the load in it.

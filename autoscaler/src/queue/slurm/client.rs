@@ -14,8 +14,6 @@ use crate::fault::{Fault, FaultKind, within};
 use crate::net::{self, Address, one_line};
 
 const DEADLINE: Duration = Duration::from_secs(20);
-/// What `scontrol release` sets: Slurm then works the priority out itself.
-const RELEASED_PRIORITY: &str = "Priority=4294967295";
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -99,7 +97,7 @@ impl Client {
         }
     }
 
-    /// One request, so that a job is never moved and left held, or released unmoved.
+    /// A job is never released before it has been moved.
     pub(super) async fn update(
         &self,
         job: &JobRecord,
@@ -110,16 +108,32 @@ impl Client {
         permit.check()?;
         match self {
             Self::Tools => {
-                let mut arguments = vec![
-                    "update".into(),
-                    format!("JobId={}", job.id),
-                    format!("AdminComment={}", record.beside(&job.admin_comment)),
-                ];
-                arguments
-                    .extend(update.partition.map(|partition| format!("Partition={partition}")));
-                arguments.extend(update.features.map(|features| format!("Features={features}")));
-                arguments.extend(update.release.then(|| RELEASED_PRIORITY.into()));
-                run("scontrol", &arguments).await.map(drop)
+                let set = async |record: &Record, changes: Vec<String>| {
+                    let always = [
+                        "update".into(),
+                        format!("JobId={}", job.id),
+                        format!("AdminComment={}", record.beside(&job.admin_comment)),
+                    ];
+                    run("scontrol", &[&always[..], &changes].concat()).await.map(drop)
+                };
+                if !update.release {
+                    return set(record, Vec::new()).await;
+                }
+                // `scontrol` cannot move and release in one request. Until both are done the job says
+                // so, and an agent that died in between leaves a job that the next one takes up.
+                if let Record::Routed(tier, reason) = record {
+                    let partition =
+                        update.partition.map(|partition| format!("Partition={partition}"));
+                    let features = update.features.map(|features| format!("Features={features}"));
+                    set(
+                        &Record::Moving(tier.clone(), reason.clone()),
+                        partition.into_iter().chain(features).collect(),
+                    )
+                    .await?;
+                    permit.check()?;
+                }
+                run("scontrol", &["release".into(), job.id.clone()]).await?;
+                set(record, Vec::new()).await
             }
             Self::Rest(config, client) => {
                 let mut body = match config.version.as_str() {

@@ -35,14 +35,17 @@ pub(super) enum Record {
     Held(String),
     /// The tier, and the reason.
     Routed(String, String),
+    /// The same, while its release may be still to come.
+    Moving(String, String),
     Freed(String),
 }
 
 impl Record {
     pub(super) fn read(field: &str) -> Option<Self> {
         let (verdict, reason) = field.split_once(MARK)?.1.split_once(": ")?;
-        Some(match verdict.strip_prefix("routed to ") {
-            Some(tier) => Self::Routed(tier.into(), reason.into()),
+        Some(match verdict.split_once(" to ") {
+            Some(("routed", tier)) => Self::Routed(tier.into(), reason.into()),
+            Some((_, tier)) => Self::Moving(tier.into(), reason.into()),
             None if verdict == "freed" => Self::Freed(reason.into()),
             None => Self::Held(reason.into()),
         })
@@ -53,6 +56,7 @@ impl Record {
         let record = match self {
             Self::Held(reason) => format!("waiting: {reason}"),
             Self::Routed(tier, reason) => format!("routed to {tier}: {reason}"),
+            Self::Moving(tier, reason) => format!("moving to {tier}: {reason}"),
             Self::Freed(reason) => format!("freed: {reason}"),
         };
         format!("{} {MARK}{record}", field.split(MARK).next().unwrap_or_default().trim())

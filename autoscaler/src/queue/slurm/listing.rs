@@ -60,7 +60,7 @@ impl<'a> Lister<'a> {
         // An administrator's hold is not ours, nor is one that came after we released the job.
         if record.state == "PENDING"
             && record.reason == "JobHeldUser"
-            && matches!(ours, None | Some(Record::Held(_)))
+            && matches!(ours, None | Some(Record::Held(_) | Record::Moving(..)))
         {
             if let Some((spec, problem)) = stated {
                 let job = self.job(record, spec);
@@ -73,7 +73,9 @@ impl<'a> Lister<'a> {
         }
         // Others' jobs are in the way just as ours are.
         let tier = match ours {
-            Some(Record::Routed(tier, _)) => self.tiers.iter().position(|(name, _)| *name == tier),
+            Some(Record::Routed(tier, _) | Record::Moving(tier, _)) => {
+                self.tiers.iter().position(|(name, _)| *name == tier)
+            }
             _ => self.tiers.iter().position(|(_, tier)| tier.is_asked_for_by(record)),
         };
         let Some(tier) = tier.filter(|_| pods(record).gpus() > 0) else { return };
