@@ -1,6 +1,7 @@
 //! The `gpuscale` command. This library is internal to it and has no stable interface.
 
 mod agent;
+mod chart;
 mod clock;
 mod commands;
 mod config;
@@ -13,6 +14,7 @@ mod labels;
 mod net;
 mod output;
 mod profiles;
+mod progress;
 mod queue;
 mod source;
 mod target;

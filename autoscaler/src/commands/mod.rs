@@ -5,8 +5,11 @@ mod plan;
 mod release;
 mod replay;
 mod route;
+mod rule_choice;
 mod run;
+mod simulate;
 mod status;
+mod test;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -42,6 +45,11 @@ enum Command {
     Route(route::Options),
     /// Decide on recorded readings, such as a journal
     Replay(replay::Options),
+    /// Try a scaling rule on past load, or the router on a job list
+    #[command(subcommand)]
+    Simulate(simulate::Options),
+    /// Run unit tests of scaling and routing rules
+    Test(test::Options),
     /// Show a running agent's state
     Status(status::Options),
     /// Free the jobs that wait for a stopped agent, and restore the floors that it raised
@@ -77,6 +85,8 @@ pub fn main() -> ExitCode {
         Command::Plan(options) => block_on(options.run()),
         Command::Route(options) => block_on(options.run()),
         Command::Replay(options) => options.run(),
+        Command::Simulate(options) => block_on(options.run()),
+        Command::Test(options) => options.run(),
         Command::Status(options) => block_on(options.run()),
         Command::Release(options) => block_on(options.run()),
     };

@@ -1,12 +1,14 @@
 //! Reading the files that people write, with errors that point at the place.
 
 mod error;
+mod table;
 mod text;
 mod yaml;
 
 use std::path::{Path, PathBuf};
 
 pub(crate) use error::InputError;
+pub(crate) use table::{Row, Table};
 pub(crate) use text::TextFile;
 
 /// `path` itself, or the files of that folder that have one of `extensions`, in name order.

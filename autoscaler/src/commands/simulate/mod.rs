@@ -1,0 +1,31 @@
+//! `gpuscale simulate`
+
+mod load;
+mod scaling;
+
+use gpuscale_engine::units::rounded;
+
+use super::Exit;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Options {
+    /// Run a rule over past load, beside a plain HPA and a fixed fleet
+    Scaling(scaling::Options),
+}
+
+impl Options {
+    pub(super) async fn run(self) -> anyhow::Result<Exit> {
+        match self {
+            Self::Scaling(options) => options.run().await,
+        }
+    }
+}
+
+/// Decimals only where they say something.
+fn amount(value: f64) -> String {
+    rounded(value, if value < 100.0 { 2 } else { 0 }).to_string()
+}
+
+fn cost(cost: Option<f64>) -> String {
+    cost.map_or("-".into(), amount)
+}

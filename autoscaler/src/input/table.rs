@@ -1,0 +1,195 @@
+//! CSV files as spreadsheets save them.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+
+use super::{InputError, TextFile};
+
+const MAX_BYTES: u64 = 256 << 20;
+/// How many rows may stand above the header.
+const MOST_TITLE_ROWS: usize = 20;
+
+pub(crate) struct Table {
+    name: String,
+    header: Vec<String>,
+    rows: Vec<(usize, StringRecord)>,
+    decimal_comma: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    table: &'a Table,
+    pub(crate) line: usize,
+    cells: &'a StringRecord,
+}
+
+impl Table {
+    /// Reads a file, and finds each of the `required` columns under the first of its names that is there.
+    pub(crate) fn read<const N: usize>(
+        path: &Path,
+        required: [&[&str]; N],
+    ) -> Result<(Self, [usize; N]), InputError> {
+        Self::parse(&TextFile::read(path, MAX_BYTES)?, required)
+    }
+
+    fn parse<const N: usize>(
+        file: &TextFile,
+        required: [&[&str]; N],
+    ) -> Result<(Self, [usize; N]), InputError> {
+        let found = |cells: &StringRecord| {
+            required.map(|names| names.iter().find_map(|name| position(cells, name)))
+        };
+        let candidates = [b',', b';', b'\t'].into_iter().flat_map(|delimiter| {
+            records(&file.text, delimiter).take(MOST_TITLE_ROWS).map(move |row| (delimiter, row))
+        });
+        let (delimiter, (line, header)) = candidates
+            .min_by_key(|(_, (_, cells))| found(cells).iter().filter(|at| at.is_none()).count())
+            .ok_or_else(|| InputError::new(&file.name, "the file is empty"))?;
+        let place = format!("{}:{line}", file.name);
+        let mut columns = [0; N];
+        for ((column, at), names) in columns.iter_mut().zip(found(&header)).zip(required) {
+            let missing = format!("the header has no column `{}`", names.join("` or `"));
+            *column = at.ok_or_else(|| InputError::new(&place, missing))?;
+        }
+        let repeated = |&(at, name): &(usize, &str)| {
+            !name.is_empty() && position(&header, name).is_some_and(|first| first != at)
+        };
+        if let Some((_, name)) = header.iter().enumerate().find(repeated) {
+            return Err(InputError::new(place, format!("the column `{name}` is there twice")));
+        }
+
+        let rows: Vec<_> = records(&file.text, delimiter).filter(|row| row.0 > line).collect();
+        for (line, cells) in &rows {
+            if cells.len() < header.len() || cells.iter().skip(header.len()).any(|c| !c.is_empty())
+            {
+                let message =
+                    format!("{} fields, but the header has {}", cells.len(), header.len());
+                return Err(InputError::new(format!("{}:{line}", file.name), message));
+            }
+        }
+        let cells = rows.iter().flat_map(|(_, cells)| cells);
+        let decimal_comma = cells.into_iter().any(|cell| shows_decimal_comma(cell, delimiter));
+        let header = header.iter().map(Into::into).collect();
+        Ok((Self { name: file.name.clone(), header, rows, decimal_comma }, columns))
+    }
+
+    /// Letter case does not matter, and a space or `-` is as good as `_`.
+    pub(crate) fn column(&self, name: &str) -> Option<usize> {
+        position(self.header.iter().map(String::as_str), name)
+    }
+
+    pub(crate) fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.rows.iter().map(|(line, cells)| Row { table: self, line: *line, cells })
+    }
+
+    pub(crate) fn error(&self, message: impl Display) -> InputError {
+        InputError::new(&self.name, message)
+    }
+}
+
+impl<'a> Row<'a> {
+    pub(crate) fn text(&self, column: usize) -> &'a str {
+        self.cells.get(column).unwrap_or_default()
+    }
+
+    /// A finite number from 0 up, or `None` for an empty cell.
+    pub(crate) fn optional_number(&self, column: usize) -> Result<Option<f64>, InputError> {
+        let text = self.text(column);
+        match number(text, self.table.decimal_comma) {
+            _ if text.is_empty() => Ok(None),
+            Some(number) if number >= 0.0 => Ok(Some(number)),
+            _ => Err(self.error(column, format!("`{text}` is not a number from 0 up"))),
+        }
+    }
+
+    pub(crate) fn number(&self, column: usize) -> Result<f64, InputError> {
+        self.optional_number(column)?.ok_or_else(|| self.error(column, "the cell is empty"))
+    }
+
+    pub(crate) fn error(&self, column: usize, message: impl Display) -> InputError {
+        let Table { name, header, .. } = self.table;
+        let message = format!("field `{}`: {message}", header[column]);
+        InputError::new(format!("{name}:{}", self.line), message)
+    }
+}
+
+/// The rows that are not blank, each with the line on which it starts.
+fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, StringRecord)> {
+    let mut reader = ReaderBuilder::new();
+    reader.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
+    // Valid text in memory, with rows of any length, cannot fail to read.
+    let rows = reader.from_reader(text.as_bytes()).into_records().flatten();
+    rows.filter(|cells| cells.iter().any(|cell| !cell.is_empty())).filter_map(|cells| {
+        // The reader dates a row from the empty lines before it.
+        let at = cells.position()?;
+        let empty = text.bytes().skip(at.byte() as usize).take_while(|&byte| byte == b'\n').count();
+        Some((at.line() as usize + empty, cells))
+    })
+}
+
+fn position<'a>(header: impl IntoIterator<Item = &'a str>, name: &str) -> Option<usize> {
+    let plain = |name: &str| name.to_lowercase().replace([' ', '-', '\u{a0}'], "_");
+    let name = plain(name);
+    header.into_iter().position(|cell| plain(cell) == name)
+}
+
+/// `1,5` does, and `1,500` does only among semicolons.
+fn shows_decimal_comma(cell: &str, delimiter: u8) -> bool {
+    cell.contains(',')
+        && number(cell, true).is_some()
+        && (delimiter == b';' || number(cell, false).is_none())
+}
+
+fn number(text: &str, decimal_comma: bool) -> Option<f64> {
+    let (point, separator) = if decimal_comma { (',', '.') } else { ('.', ',') };
+    let (whole, fraction) = text.split_once(point).unwrap_or((text, ""));
+    let groups: Vec<_> = whole.split([separator, ' ', '\u{a0}', '\u{202f}']).collect();
+    let plain = match groups.split_first()? {
+        (first, rest @ [_, ..])
+            if (1..=3).contains(&first.len())
+                && !first.starts_with('0')
+                && rest.iter().all(|group| group.len() == 3) =>
+        {
+            format!("{}.{fraction}", groups.concat())
+        }
+        _ => text.replace(point, "."),
+    };
+    plain.parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn loads(text: &str) -> Result<Vec<f64>, InputError> {
+        let file = TextFile::decode("f.csv".into(), text.as_bytes())?;
+        let (table, [_, load]) = Table::parse(&file, [&["time"], &["busy_replicas"]])?;
+        table.rows().map(|row| row.number(load)).collect()
+    }
+
+    #[test]
+    fn a_spreadsheets_file_reads_like_a_clean_one() {
+        for text in [
+            "time,busy_replicas\n0,1.5\n1,1200.25\n",
+            "\u{feff}Load, March;\r\n\r\nTime;Busy Replicas\r\n0;1,5\r\n;\r\n1; 1.200,25\r\n",
+            "sep=,\nTIME,busy_replicas,\n0,1.5,\n1,\"1,200.25\",\n",
+            "time\tbusy_replicas\n0\t1,5\n1\t1\u{a0}200,25",
+        ] {
+            assert_eq!(loads(text), Ok(vec![1.5, 1200.25]), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn an_error_names_the_line_and_the_field() {
+        let error = |text| loads(text).unwrap_err().to_string();
+        assert_eq!(
+            error("time,busy_replicas\n\n\n0,NaN\n"),
+            "f.csv:4: field `busy_replicas`: `NaN` is not a number from 0 up"
+        );
+        assert_eq!(error("time,busy_replicas\n0,1,5\n"), "f.csv:2: 3 fields, but the header has 2");
+        assert_eq!(error("x\ntime;load\n"), "f.csv:2: the header has no column `busy_replicas`");
+        assert!(error("time,Time,busy_replicas\n").contains("twice"));
+    }
+}
