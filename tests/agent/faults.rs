@@ -257,3 +257,13 @@ fn a_frozen_api_server_or_exporter_costs_only_what_depends_on_it() {
     service.cluster.api_server.signal(libc::SIGCONT);
     wait_until("the growth", || service.size() == 6);
 }
+
+#[test]
+fn a_fleet_that_goes_idle_at_once_is_not_shrunk() {
+    let service = Service::start();
+    let agent = service.rules("mass_idle: {min_gpus: 4, hold: 1h}").start("");
+    agent.wait_for_reason("web", "duty_cycle 50%");
+    service.exporter.drive("load=0%");
+    agent.wait_for_reason("web", "4 of the fleet's 4 busy GPUs went idle at once");
+    assert_eq!((&agent.let_pass("web", WINDOW + 1.0)["hold"], service.size()), (&json!("veto"), 4));
+}

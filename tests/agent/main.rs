@@ -4,5 +4,7 @@ mod faults;
 mod main_job;
 mod routing;
 mod scaling;
+mod shipped;
 mod slurm;
+mod status_page;
 mod support;

@@ -90,7 +90,6 @@ fn nothing_shrinks_with_prometheus_stopped_or_the_exporter_gone() {
     agent.wait_for_reason("vision", "duty_cycle 60%");
 
     service.prometheus.process.kill();
-    service.nvml.all().set_utilization(0);
     agent.wait_for_reason("vision", "Connection refused");
     let blind = agent.let_pass("vision", WINDOW + 1.0);
     assert!(
@@ -100,8 +99,11 @@ fn nothing_shrinks_with_prometheus_stopped_or_the_exporter_gone() {
     assert_eq!(service.cluster.replicas("vision"), 2);
     assert_eq!(agent.metrics().get("gpuscale_signal_value"), None);
 
-    service.exporter.process.kill();
     service.prometheus.restart();
+    agent.wait_for_rule("vision", |report| {
+        report["reason"].as_str().unwrap().contains("duty_cycle 60% on")
+    });
+    service.exporter.process.kill();
     agent.wait_for_reason("vision", "is the exporter running");
     let blind = agent.let_pass("vision", WINDOW + 1.0);
     assert_eq!(

@@ -55,6 +55,9 @@ fn every_source_finds_the_same_gpus_by_their_owners() {
          gpus=3 load=0% pods=elsewhere/{1}\ngpus=4 memory=90% pods=default/{2},default/{3}",
         busy[0], busy[1], full[0], full[1]
     ));
+    exporter.wait_for("the load", |metrics| {
+        metrics.get("gpu_duty_cycle_ratio{gpu=\"2\"}").is_some_and(|load| load > 0.999)
+    });
     let scaling =
         rule("busy", "signals: [duty_cycle: 25%]") + &rule("full", "signals: [memory: 40%]");
     let scrapes = [
@@ -185,7 +188,7 @@ fn queries_and_presets_are_read_replica_by_replica() {
         "parse error",
         "NaN",
         "no series",
-        "1 silent",
+        "no reading from 1 of 2",
     ];
     for (report, words) in reports[5..].iter().zip(reasons) {
         assert!(report["reason"].as_str().unwrap().contains(words), "wanted `{words}` in {report}");

@@ -1,6 +1,7 @@
 //! Starts the built binaries and the servers around them, on loopback. A helper that cannot do its job panics.
 
 pub mod agent;
+mod browser;
 pub mod exporter;
 pub mod fake_kubelet;
 pub mod fake_nvml;
@@ -12,6 +13,7 @@ mod servers;
 mod slurm;
 
 pub use agent::{Agent, Rules};
+pub use browser::Browser;
 pub use exporter::Exporter;
 pub use fake_kubelet::FakeKubelet;
 pub use fake_nvml::FakeNvml;

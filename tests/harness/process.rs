@@ -58,6 +58,18 @@ pub fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<
     }
 }
 
+/// A number from `/proc/PID/status`, such as `Threads`, or `VmRSS` in KiB.
+pub fn status_field(pid: u32, name: &str) -> u64 {
+    let status =
+        std::fs::read_to_string(format!("/proc/{pid}/status")).expect("the process's status");
+    let value = status
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next());
+    value
+        .and_then(|value| value.parse().ok())
+        .unwrap_or_else(|| panic!("no {name} in the process's status"))
+}
+
 /// A child process. Dropping it kills its process group, and prints the end of its log if the test is failing.
 pub struct Process {
     name: String,
@@ -132,16 +144,8 @@ impl Process {
         }
     }
 
-    /// A number from `/proc/PID/status`, such as `Threads`, or `VmRSS` in KiB.
     pub fn status_field(&self, name: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid()))
-            .expect("the process's status");
-        let value = status
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next());
-        value
-            .and_then(|value| value.parse().ok())
-            .unwrap_or_else(|| panic!("no {name} in the process's status"))
+        status_field(self.pid(), name)
     }
 }
 

@@ -67,6 +67,18 @@ impl Prometheus {
         reply["data"]["result"].as_array().unwrap_or_else(|| panic!("{promql}: {reply}")).clone()
     }
 
+    /// How many requests it has answered at a path.
+    pub fn requests(&self, path: &str) -> f64 {
+        let client = http_client().tls_certs_only([]).build().expect("a client");
+        let page = client
+            .get(self.url() + "/metrics")
+            .send()
+            .and_then(|reply| reply.text())
+            .expect("its metrics");
+        let counts = format!("prometheus_http_requests_total{{handler=\"{path}\"}}");
+        crate::Metrics::parse(page).select(&counts).iter().map(|series| series.value).sum()
+    }
+
     /// The value of the first series, once the query gives any.
     #[track_caller]
     pub fn wait_for(&self, promql: &str) -> f64 {

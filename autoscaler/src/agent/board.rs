@@ -4,17 +4,15 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use gpuscale_engine::routing::Demand;
-use gpuscale_engine::scaling::SignalKind;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::chart::{Chart, RuleShape};
 use super::routing::QueueView;
 use super::{JobReport, Outcome, RuleReport};
 use crate::config::Config;
 use crate::queue::Waiting;
 
-/// Half an hour at the default interval.
-const POINTS_PER_RULE: usize = 120;
 const RECENT_EVENTS: usize = 100;
 
 /// What `GET /v1/status` answers.
@@ -54,32 +52,11 @@ pub(crate) struct Event {
     pub(crate) text: String,
 }
 
-/// One past turn of a rule, kept small since there are many.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub(super) struct Point {
-    time: u32,
-    replicas: Option<u16>,
-    ready: Option<u16>,
-    wish: Option<u16>,
-    /// The reading of the rule's first signal; NaN, and so null in JSON, while it is absent.
-    value: f32,
-}
-
-/// What a rule's file says, for charts and metrics to draw beside its readings.
-#[derive(Clone, Debug, Default, Serialize)]
-pub(super) struct RuleShape {
-    pub(super) min: u32,
-    pub(super) max: u32,
-    /// Each signal's name, whether it is a share, and its fixed target.
-    pub(super) signals: Vec<(Arc<str>, bool, Option<f64>)>,
-}
-
 #[derive(Default)]
 struct RuleRow {
     position: usize,
-    shape: RuleShape,
     latest: Option<RuleReport>,
-    points: VecDeque<Point>,
+    chart: Chart,
 }
 
 #[derive(Default)]
@@ -113,28 +90,9 @@ impl Board {
         let mut rows = self.0.lock();
         let mut before = std::mem::take(&mut rows.rules);
         for (position, rule) in config.scaling.iter().map(|scaling| &scaling.rule).enumerate() {
-            let target = |kind: &SignalKind| match kind {
-                SignalKind::DutyCycle { target }
-                | SignalKind::Memory { target }
-                | SignalKind::Ratio { target } => Some(target.0),
-                SignalKind::Total { per_replica: target } | SignalKind::Value { target } => {
-                    Some(*target)
-                }
-                _ => None,
-            };
-            let signals = rule
-                .signals
-                .iter()
-                .map(|signal| (signal.name.clone(), signal.kind.is_ratio(), target(&signal.kind)));
-            let shape = RuleShape {
-                min: rule.replicas.min,
-                max: rule.replicas.max,
-                signals: signals.collect(),
-            };
-            rows.rules.insert(
-                rule.name.clone(),
-                RuleRow { position, shape, ..before.remove(&rule.name).unwrap_or_default() },
-            );
+            let mut row = RuleRow { position, ..before.remove(&rule.name).unwrap_or_default() };
+            row.chart.reshape(rule);
+            rows.rules.insert(rule.name.clone(), row);
         }
         let unread = || QueueReport {
             error: Some("the queue has not been read yet".into()),
@@ -162,19 +120,7 @@ impl Board {
         };
         let is_news = report.outcome == Outcome::Applied
             || row.latest.as_ref().is_none_or(|last| gist(last) != gist(&report));
-        let small = |count: Option<u32>| count.map(|count| count.try_into().unwrap_or(u16::MAX));
-        let value =
-            row.shape.signals.first().and_then(|(name, ..)| report.readings.get(&**name)?.value);
-        if row.points.len() == POINTS_PER_RULE {
-            row.points.pop_front();
-        }
-        row.points.push_back(Point {
-            time: report.time as u32,
-            replicas: small(report.replicas),
-            ready: small(report.ready),
-            wish: small(report.wish),
-            value: value.unwrap_or(f64::NAN) as f32,
-        });
+        row.chart.add(&report);
         row.latest = Some(report.clone());
 
         let RuleReport { rule, replicas, desired, reason, outcome, .. } = &report;
@@ -318,16 +264,11 @@ impl Board {
     }
 
     pub(super) fn shape(&self, rule: &str) -> Option<RuleShape> {
-        Some(self.0.lock().rules.get(rule)?.shape.clone())
+        Some(self.0.lock().rules.get(rule)?.chart.shape.clone())
     }
 
-    pub(super) fn points(&self, rule: &str) -> Vec<Point> {
-        self.0
-            .lock()
-            .rules
-            .get(rule)
-            .map(|row| row.points.iter().copied().collect())
-            .unwrap_or_default()
+    pub(super) fn chart(&self, rule: &str) -> Option<Chart> {
+        Some(self.0.lock().rules.get(rule)?.chart.clone())
     }
 
     pub(crate) fn overview(&self, time: f64, withheld: Option<&str>) -> Overview {

@@ -143,7 +143,8 @@ impl Gauges {
                 Some(1),
             );
         }
-        for (name, _, target) in &shape.signals {
+        for signal in &shape.signals {
+            let name = &signal.name;
             let (labels, reading) = (
                 [rule, ("signal", name)],
                 report.readings.get(&**name).copied().unwrap_or_default(),
@@ -157,9 +158,9 @@ impl Gauges {
             self.add("gpuscale_signal_value", "The reading that was used.", &labels, reading.value);
             self.add(
                 "gpuscale_signal_target",
-                "The signal's fixed target; per replica for a total.",
+                "The reading at which the present size is just right.",
                 &labels,
-                *target,
+                signal.target_at(report.replicas),
             );
             self.add(
                 "gpuscale_signal_wished_replicas",

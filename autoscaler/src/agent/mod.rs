@@ -2,6 +2,7 @@
 
 mod authority;
 mod board;
+mod chart;
 mod decider;
 mod election;
 mod journal;

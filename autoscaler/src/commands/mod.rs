@@ -16,6 +16,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use gpuscale_exporter::service::LogOptions;
+#[cfg(test)]
+pub(crate) use replay::Replay;
 use tracing::level_filters::LevelFilter;
 
 use crate::input::InputError;

@@ -59,7 +59,7 @@ struct RuleFile {
     routing: Option<routing::RoutingKeys>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub(crate) prometheus: Option<PrometheusConfig>,
     pub(crate) exporters: Vec<ExporterConfig>,

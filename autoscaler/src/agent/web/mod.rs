@@ -60,7 +60,7 @@ fn answer(agent: &Agent, request: &Request<Bytes>) -> Response<Bytes> {
             let query =
                 url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
             let history = query.filter(|(key, _)| key == "rule").filter_map(|(_, rule)| {
-                Some((rule.to_string(), json!({"shape": shared.board.shape(&rule)?, "points": shared.board.points(&rule)})))
+                Some((rule.to_string(), json!(shared.board.chart(&rule)?)))
             });
             json(StatusCode::OK, &history.collect::<serde_json::Map<_, _>>())
         }
