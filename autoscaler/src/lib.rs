@@ -5,6 +5,7 @@ mod chart;
 mod clock;
 mod commands;
 mod config;
+mod csv_file;
 mod demo;
 mod fault;
 mod finding;

@@ -4,7 +4,7 @@ routing:
     job: {workload: fine-tune, memory: 20GiB}
     expect: {tier: h100, waits: false, reason: stated in the rule file}
   - name: a job that gains little does not wait for one
-    job: {workload: embeddings, memory: 8GiB}
+    job: {workload: embeddings, memory: 8GiB, runtime: 10m}
     free: {h100: 0, a100: 0}
     expect: {tier: l4, waits: false}
   - name: notebooks stay on L4s

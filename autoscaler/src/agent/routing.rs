@@ -162,7 +162,7 @@ impl RoutingDriver {
             let goes_to = match pass.verdicts[position] {
                 Verdict::Start(tier) => Some(tier),
                 Verdict::Wait(tier) => self.queue.queues_by_itself().then_some(tier),
-                Verdict::Nowhere => None,
+                Verdict::Limited(_) | Verdict::Nowhere => None,
             };
             if goes_to.is_some() || is_due(&waiting.job) {
                 let Explanation { tier, reason, .. } =

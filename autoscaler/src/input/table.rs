@@ -75,6 +75,10 @@ impl Table {
         Ok((Self { name: file.name.clone(), header, rows, decimal_comma }, columns))
     }
 
+    pub(crate) fn header(&self) -> &[String] {
+        &self.header
+    }
+
     /// Letter case does not matter, and a space or `-` is as good as `_`.
     pub(crate) fn column(&self, name: &str) -> Option<usize> {
         position(self.header.iter().map(String::as_str), name)

@@ -22,6 +22,13 @@ pub struct Assessment {
     pub(super) limits: Vec<usize>,
 }
 
+impl Assessment {
+    /// 1 for a tier that is no choice.
+    pub(super) fn slowdown(&self, tier: TierId) -> f64 {
+        self.choices.iter().find(|choice| choice.tier == tier).map_or(1.0, |choice| choice.slowdown)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Choice {
     pub(super) tier: TierId,

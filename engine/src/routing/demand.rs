@@ -43,7 +43,7 @@ impl Router {
         for (Queued { job, assessment }, verdict) in queue.iter().zip(&pass.verdicts) {
             let price = |tier: &usize| self.settings.tiers[*tier].price.unwrap_or(f64::MAX);
             let wanted = match *verdict {
-                Verdict::Start(_) => None,
+                Verdict::Start(_) | Verdict::Limited(_) => None,
                 Verdict::Wait(tier) => Some(tier),
                 // A tier that is only too small, or at zero nodes, is what a scaling rule can mend.
                 Verdict::Nowhere => (assessment.choices.iter().map(|choice| choice.tier))

@@ -2,14 +2,14 @@
 
 use serde::Serialize;
 
-use super::assess::{Assessment, Choice, MemorySource, Rejection};
+use super::assess::{MemorySource, Rejection};
 use super::capacity::Cluster;
 use super::job::Job;
-use super::policy::{Queued, Verdict};
+use super::policy::{Queued, Standing, Verdict};
 use super::router::{Pass, Router};
 use super::settings::{Objective, TierId};
 use super::speed::Evidence;
-use crate::units::rounded;
+use crate::units::{Seconds, rounded};
 
 const UNKNOWN_MEMORY: &str = "its GPU memory need is unknown: state `memory`, or `parameters` and `kind`, or set `routing.default_tiers`";
 
@@ -46,15 +46,17 @@ impl Router {
     pub fn explain(&self, pass: &mut Pass, position: usize, queued: Queued) -> Explanation {
         let verdict = pass.verdicts[position];
         let chosen = match verdict {
-            Verdict::Start(tier) | Verdict::Wait(tier) => Some(tier),
+            Verdict::Start(tier) | Verdict::Wait(tier) | Verdict::Limited(tier) => Some(tier),
             Verdict::Nowhere => None,
         };
+        let tiers = self.settings.tiers.len();
+        let standings = pass.standings[position * tiers..][..tiers].to_vec();
         let name = |tier: TierId| self.settings.tiers[tier].name.clone();
-        let rejected: Vec<_> = (0..self.settings.tiers.len())
+        let rejected: Vec<_> = (0..tiers)
             .filter(|&tier| Some(tier) != chosen)
             .map(|tier| RejectedTier {
                 tier: name(tier),
-                reason: self.why_not(pass, queued, tier, chosen),
+                reason: self.why_not(pass, queued, tier, &standings, chosen),
             })
             .collect();
         let others: Vec<_> =
@@ -62,16 +64,27 @@ impl Router {
         let (needs, others) = (needs(queued), others.join("; "));
         let mut reason = match verdict {
             Verdict::Start(tier) => {
-                format!("{} fits {needs}{}", name(tier), self.why_chosen(queued, tier))
-            }
-            Verdict::Wait(tier) => {
-                let pool = &pass.cluster.pools[tier];
                 format!(
-                    "waiting for {} ({} of {} GPUs free) with {needs}",
+                    "{} fits {needs}{}",
                     name(tier),
-                    pool.free_gpus(),
-                    pool.total_gpus()
+                    self.why_chosen(pass, queued, tier, &standings)
                 )
+            }
+            Verdict::Wait(tier) | Verdict::Limited(tier) => {
+                let pool = &pass.cluster.pools[tier];
+                let (free, total) = (pool.free_gpus(), pool.total_gpus());
+                let mut text = format!(
+                    "waiting for {} ({free} of {total} GPUs free) with {needs}",
+                    name(tier)
+                );
+                if standings[tier] != Standing::Full {
+                    text += &format!(", as it {}", self.obstacle(pass, tier, standings[tier]));
+                }
+                if standings.iter().any(|other| matches!(other, Standing::Open | Standing::Launch))
+                {
+                    text += &format!(", which should pay off ({})", self.evidence(queued));
+                }
+                text
             }
             Verdict::Nowhere
                 if queued.assessment.memory.is_none() && self.settings.default_tiers.is_empty() =>
@@ -85,13 +98,19 @@ impl Router {
         }
         Explanation {
             tier: chosen.map(name),
-            waits: matches!(verdict, Verdict::Wait(_)),
+            waits: matches!(verdict, Verdict::Wait(_) | Verdict::Limited(_)),
             reason,
             rejected,
         }
     }
 
-    fn why_chosen(&self, queued: Queued, tier: TierId) -> String {
+    fn why_chosen(
+        &self,
+        pass: &Pass,
+        queued: Queued,
+        tier: TierId,
+        standings: &[Standing],
+    ) -> String {
         let assessment = queued.assessment;
         let price =
             self.settings.tiers[tier].price.map(|price| format!(" at {price} per GPU-hour"));
@@ -100,18 +119,56 @@ impl Router {
             .rule
             .map(|rule| format!(" under rule \"{}\"", self.settings.rules[rule].name));
         let rule = rule.unwrap_or_default();
-        match self.settings.objective {
+        let evidence = self.evidence(queued);
+        let is_fastest = |among: fn(Standing) -> bool| {
+            let mut others = assessment.choices.iter().filter(|other| among(standings[other.tier]));
+            others.all(|other| other.slowdown >= assessment.slowdown(tier))
+        };
+        let mut why = match self.settings.objective {
             _ if assessment.choices.len() == 1 => format!(" and is the only choice{rule}"),
             Objective::Cost if !assessment.evidence.is_specific() => {
                 format!(" and is the cheapest with room{rule}{price} (no evidence of its speed)")
             }
-            Objective::Cost => {
-                format!(" and costs least{rule}{price} ({})", self.evidence(queued))
+            Objective::Cost => format!(" and costs least{rule}{price} ({evidence})"),
+            Objective::Time if is_fastest(|_| true) && standings[tier] == Standing::Open => {
+                format!(" and finishes soonest{rule} ({evidence})")
             }
-            Objective::Time => {
-                format!(" and finishes soonest{rule} ({})", self.evidence(queued))
+            Objective::Time if is_fastest(|standing| standing == Standing::Open) => {
+                format!(" and is the fastest with room{rule} ({evidence})")
             }
+            Objective::Time => format!(" and is best for the queue as a whole{rule} ({evidence})"),
+        };
+        if standings[tier] == Standing::Launch {
+            why += &format!(", and {}", self.obstacle(pass, tier, Standing::Launch));
         }
+        let waited = Seconds(pass.time - queued.job.submitted);
+        if let Some(most) = self.settings.max_wait.filter(|most| waited >= *most) {
+            why += &format!(", after waiting {waited} with a `max_wait` of {most}");
+        }
+        why
+    }
+
+    /// What stood between the job and a start on the tier.
+    fn obstacle(&self, pass: &Pass, tier: TierId, standing: Standing) -> String {
+        let pool = &pass.cluster.pools[tier];
+        match standing {
+            Standing::Launch => {
+                let elastic = self.settings.tiers[tier].elastic.as_ref();
+                let startup = elastic.map(|elastic| elastic.startup).unwrap_or_default();
+                format!("needs a new node, which takes {startup}")
+            }
+            Standing::Reserved => "is reserved for a job further ahead".into(),
+            Standing::Limit { limit, taken } => {
+                let limit = self.limit(limit, tier);
+                format!("{limit}, with {taken} in use or promised to jobs ahead")
+            }
+            _ => format!("has no room ({} of {} GPUs free)", pool.free_gpus(), pool.total_gpus()),
+        }
+    }
+
+    fn limit(&self, limit: usize, tier: TierId) -> String {
+        let limit = &self.settings.limits[limit];
+        format!("is limited to {} for \"{}\"", gpus(limit.gpus[&tier]), limit.name)
     }
 
     fn evidence(&self, Queued { job, assessment }: Queued) -> String {
@@ -135,6 +192,7 @@ impl Router {
         pass: &mut Pass,
         Queued { job, assessment }: Queued,
         tier: TierId,
+        standings: &[Standing],
         chosen: Option<TierId>,
     ) -> String {
         if let Some((_, rejection)) =
@@ -160,38 +218,28 @@ impl Router {
                 }
             };
         }
-        if !pool.has_room(job) {
-            return format!(
-                "has no room ({} of {} GPUs free)",
-                pool.free_gpus(),
-                pool.total_gpus()
-            );
-        }
-        let choice = |tier| assessment.choices.iter().find(|choice| choice.tier == tier);
-        match choice(tier).zip(chosen.and_then(choice)) {
-            Some((this, chosen)) => self.comparison(assessment, this, chosen),
-            None => "is kept for other jobs".into(),
-        }
-    }
-
-    fn comparison(&self, assessment: &Assessment, this: &Choice, chosen: &Choice) -> String {
-        let price = |choice: &Choice| self.settings.tiers[choice.tier].price;
-        let slower = this.slowdown / chosen.slowdown;
-        match (self.settings.objective, price(this).zip(price(chosen))) {
-            (Objective::Cost, Some((this, chosen)))
-                if !assessment.evidence.is_specific() && this > chosen =>
-            {
-                format!("costs {this} per GPU-hour")
-            }
-            (Objective::Cost, Some((this, chosen)))
-                if assessment.evidence.is_specific() && slower * this > chosen =>
+        let Some(chosen) =
+            chosen.filter(|_| matches!(standings[tier], Standing::Open | Standing::Launch))
+        else {
+            return self.obstacle(pass, tier, standings[tier]);
+        };
+        let slower = assessment.slowdown(tier) / assessment.slowdown(chosen);
+        let price = |tier: TierId| self.settings.tiers[tier].price;
+        match (self.settings.objective, price(tier), price(chosen)) {
+            (Objective::Cost, None, _) => "has no price".into(),
+            (Objective::Cost, Some(this), Some(chosen))
+                if assessment.evidence.is_specific() && chosen > 0.0 =>
             {
                 format!("would cost {} times as much", rounded(slower * this / chosen, 2))
             }
-            (Objective::Time, _) if slower > 1.0 => {
-                format!("would take {} times as long", rounded(slower, 2))
-            }
-            _ => "is no better, or is kept for other jobs".into(),
+            (Objective::Cost, Some(this), _) => format!("costs {this} per GPU-hour"),
+            _ if slower > 1.0 => format!("would take {} times as long", rounded(slower, 2)),
+            _ if standings[tier] == Standing::Launch => self.obstacle(pass, tier, Standing::Launch),
+            _ if slower < 1.0 => format!(
+                "would be {} times as fast, but other jobs gain more from it",
+                rounded(1.0 / slower, 2)
+            ),
+            _ => "is no faster".into(),
         }
     }
 
@@ -217,10 +265,7 @@ impl Router {
             Rejection::Rule(rule) => {
                 format!("is not allowed by rule \"{}\"", self.settings.rules[rule].name)
             }
-            Rejection::Limit(limit) => {
-                let limit = &self.settings.limits[limit];
-                format!("is limited to {} for \"{}\"", gpus(limit.gpus[&tier]), limit.name)
-            }
+            Rejection::Limit(limit) => self.limit(limit, tier),
             Rejection::Barred(position) => job.barred[position].1.clone(),
         }
     }

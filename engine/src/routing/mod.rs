@@ -16,6 +16,7 @@ mod memory;
 mod policy;
 mod router;
 mod settings;
+pub mod simulate;
 mod speed;
 #[cfg(test)]
 mod testing;

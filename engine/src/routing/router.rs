@@ -8,7 +8,7 @@ use super::assess::{self, Assessment};
 use super::capacity::{Cluster, Placed, Progress};
 use super::experience::Experience;
 use super::job::Job;
-use super::policy::{self, PolicyState, Queued, Verdict};
+use super::policy::{self, Market, Queued, Standing, Verdict};
 use super::settings::{Settings, TierId};
 use crate::units::Seconds;
 
@@ -25,7 +25,7 @@ pub struct RouterState {
     experience: Experience,
     /// When each elastic tier last failed to deliver a node, by name.
     stock_outs: BTreeMap<String, f64>,
-    policy: PolicyState,
+    pub(super) market: Market,
 }
 
 /// The outcome of [`Router::pass`].
@@ -34,6 +34,8 @@ pub struct Pass {
     pub time: f64,
     /// One for each queued job, in order.
     pub verdicts: Vec<Verdict>,
+    /// For each queued job in order, one for each tier.
+    pub(super) standings: Vec<Standing>,
     pub stuck: Vec<Stuck>,
     /// The room that is left once the verdicts are carried out.
     pub cluster: Cluster,
@@ -66,11 +68,18 @@ impl Router {
         assess::assess(&self.settings, &self.state.experience, job)
     }
 
+    /// The job's run time on `tier`, as a multiple of that on its fastest.
+    pub(super) fn slowdown(&self, job: &Job, tier: TierId) -> f64 {
+        self.assess(job).slowdown(tier)
+    }
+
     /// Learns from a job that ran to a successful end.
     pub fn finished(&mut self, job: &Job, tier: TierId, seconds: f64, now: f64) {
-        if let Some(workload) =
-            job.spec.workload.as_deref().filter(|_| seconds > 0.0 && seconds.is_finite())
-        {
+        if !(seconds > 0.0 && seconds.is_finite()) {
+            return;
+        }
+        self.state.market.finished(seconds / self.slowdown(job, tier));
+        if let Some(workload) = &job.spec.workload {
             let gpu_seconds = seconds * f64::from(job.gpus().max(1));
             self.state.experience.record(
                 workload,
@@ -97,8 +106,9 @@ impl Router {
             };
             cluster.pools[placed.tier].take(&placed.job, pods);
         }
-        let verdicts = policy::decide(&self.settings, now, queue, &mut cluster);
-        Pass { time: now, verdicts, stuck, cluster }
+        self.state.market.observe(now, &self.settings.tiers, &cluster.pools, queue);
+        let (verdicts, standings) = policy::decide(self, now, queue, &mut cluster);
+        Pass { time: now, verdicts, standings, stuck, cluster }
     }
 
     pub(super) fn is_out_of_stock(&self, tier: TierId, now: f64) -> bool {

@@ -1,6 +1,8 @@
 //! `gpuscale simulate`
 
+mod job_list;
 mod load;
+mod routing;
 mod scaling;
 
 use gpuscale_engine::units::rounded;
@@ -11,12 +13,15 @@ use super::Exit;
 pub(super) enum Options {
     /// Run a rule over past load, beside a plain HPA and a fixed fleet
     Scaling(scaling::Options),
+    /// Run the router over a job list, beside first fit and other simple policies
+    Routing(routing::Options),
 }
 
 impl Options {
     pub(super) async fn run(self) -> anyhow::Result<Exit> {
         match self {
             Self::Scaling(options) => options.run().await,
+            Self::Routing(options) => options.run(),
         }
     }
 }

@@ -1,0 +1,99 @@
+//! `gpuscale simulate`, on files.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+const RULES: &str = "
+scaling:
+  - name: vision
+    target: {kubernetes: {namespace: default, deployment: vision}}
+    replicas: {min: 1, max: 20}
+    gpus_per_replica: 2
+    signals: [{duty_cycle: 80%}]
+tiers:
+  - {name: h100, gpu: H100 SXM, count: 1, price: 6}
+  - {name: t4, gpu: T4, count: 1, price: 1}
+routing: {objective: time}
+";
+const SCALING: &str = "scaling rules.yaml --load in.csv --json --price 3 --chart out.svg";
+const ROUTING: &str =
+    "routing rules.yaml --jobs in.csv --runtimes known --json --schedule out.csv --chart out.svg";
+const HEADER: &str = "id,submit_seconds,gpus,memory_gib,workload,seconds_on_h100,seconds_on_t4";
+
+struct Ran {
+    status: Option<i32>,
+    json: Value,
+    errors: String,
+    folder: TempDir,
+}
+
+impl Ran {
+    fn file(&self, name: &str) -> String {
+        fs::read_to_string(self.folder.path().join(name)).unwrap()
+    }
+}
+
+fn simulate(arguments: &str, csv: &str) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("rules.yaml"), RULES).unwrap();
+    fs::write(folder.path().join("in.csv"), csv).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_gpuscale"));
+    let ran =
+        command.arg("simulate").args(arguments.split(' ')).current_dir(&folder).output().unwrap();
+    Ran {
+        status: ran.status.code(),
+        json: serde_json::from_slice(&ran.stdout).unwrap_or_default(),
+        errors: String::from_utf8(ran.stderr).unwrap(),
+        folder,
+    }
+}
+
+#[test]
+fn a_fixed_fleet_costs_its_size_and_a_higher_target_saves() {
+    let ran = simulate(SCALING, "time,load\n0,7.5\n36000,7.5\n");
+    assert_eq!(ran.json["fixed"]["gpu_hours"], 160.0, "{}", ran.errors);
+    assert_eq!(ran.json["fixed"]["cost"], 480.0);
+    assert!(ran.json["rule"]["gpu_hours"].as_f64() < ran.json["hpa"]["gpu_hours"].as_f64());
+    assert_eq!(ran.file("out.svg").matches("<polyline").count(), 5);
+    let dated = simulate(SCALING, "Time;Load\n2026-01-05 10:00;7,5\n2026-01-05T01:00+01:00;7,5\n");
+    assert_eq!(dated.json, ran.json);
+}
+
+#[test]
+fn a_job_list_from_a_spreadsheet_gives_the_same_schedule() {
+    let clean = simulate(ROUTING, &format!("{HEADER}\na,0,1,30,x,1800.5,\n=b,1,1,4.5,y,60,90\n"));
+    assert_eq!(clean.file("out.csv"), "id,tier,start_seconds\na,h100,0\n'=b,t4,1\n");
+    assert_eq!(clean.json["policies"]["best_tier"]["longest_wait_seconds"], 1799.5);
+    assert!(clean.file("out.svg").contains("first fit"));
+    let header = HEADER.to_uppercase().replace(',', ";");
+    let saved = format!("\u{feff}Jobs\r\n{header}\r\n=b;1;1;4,5;y;60;90\r\n\r\na;0;1;30;x;1800,5;");
+    let saved = simulate(ROUTING, &saved);
+    assert_eq!((saved.file("out.csv"), &saved.json), (clean.file("out.csv"), &clean.json));
+}
+
+#[test]
+fn a_job_that_fits_no_tier_is_reported_and_blocks_nobody() {
+    let ran = simulate(ROUTING, &format!("{HEADER}\nhuge,0,1,500,,60,60\nb,1,1,4,,60,90\n"));
+    assert_eq!((ran.status, &ran.json["jobs"]), (Some(1), &1.into()));
+    assert_eq!(ran.json["unplaced"][0]["id"], "huge");
+}
+
+#[test]
+fn bad_input_names_its_place() {
+    let jobs = |rows| format!("{HEADER}\n{rows}\n");
+    for (arguments, csv, cause) in [
+        (ROUTING, jobs("a,0,1.5,4,,60,60"), "in.csv:2: field `gpus`"),
+        (ROUTING, jobs("a,0,1,4,,0,60"), "in.csv:2: field `seconds_on_h100`"),
+        (ROUTING, jobs("a,0,1,4,,9,9\na,0,1,4,,9,9"), "in.csv:3: field `id`: line 2"),
+        (SCALING, "time,load\n0,1\n60,-1\n".into(), "in.csv:3: field `load`"),
+        (SCALING, "time,load\n0,1\n0,2\n".into(), "in.csv:3: field `time`"),
+        (SCALING, "seconds,requests\n0,1\n60,2\n".into(), "--peak"),
+        ("scaling rules.yaml", String::new(), "no `prometheus`"),
+    ] {
+        let ran = simulate(arguments, &csv);
+        assert!(ran.status == Some(2) && ran.errors.contains(cause), "{csv}: {}", ran.errors);
+    }
+}
