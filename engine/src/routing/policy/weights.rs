@@ -27,7 +27,7 @@ pub(super) struct Weights {
 
 const STATED_RUNTIME: Weights = Weights {
     toll: 2000.0,
-    crowding: 3.3,
+    crowding: 7.0,
     queue_toll: 40.0,
     length: 0.6,
     wait: 8.0,
