@@ -90,6 +90,8 @@ fn bad_input_names_its_place() {
         (ROUTING, jobs("a,0,1,4,,9,9\na,0,1,4,,9,9"), "in.csv:3: field `id`: line 2"),
         (SCALING, "time,load\n0,1\n60,-1\n".into(), "in.csv:3: field `load`"),
         (SCALING, "time,load\n0,1\n0,2\n".into(), "in.csv:3: field `time`"),
+        (SCALING, "time,load\n46027.41,1\n46027.42,2\n".into(), "day numbers"),
+        (SCALING, "time,load\n0,1\n60,NaN\n".into(), "two points"),
         (SCALING, "seconds,requests\n0,1\n60,2\n".into(), "--peak"),
         ("scaling rules.yaml", String::new(), "no `prometheus`"),
     ] {

@@ -30,6 +30,10 @@ impl Past {
         let load = Load::new(points)?;
         gaps.sort_by(f64::total_cmp);
         let usual = gaps[gaps.len() / 2];
+        if usual < 0.5 {
+            let hint = "a spreadsheet's day numbers must be saved as dates like 2026-01-05 14:30";
+            return Err(format!("the times are under a second apart; {hint}"));
+        }
         let missing: f64 = gaps.iter().filter(|gap| **gap > 5.0 * usual).sum();
         let warning = format!("{} had no reading; straight lines bridge it", Seconds(missing));
         let warnings = (missing > 0.0).then_some(warning).into_iter().collect();
@@ -47,7 +51,8 @@ pub(super) fn from_file(path: &Path, has_peak: bool) -> Result<Past, InputError>
         ));
     }
     let mut points = Vec::new();
-    for row in table.rows() {
+    // Prometheus and pandas write NaN for no reading.
+    for row in table.rows().filter(|row| !row.text(load).eq_ignore_ascii_case("nan")) {
         if let Some(value) = row.optional_number(load)? {
             points.push((seconds(row, time)?, value, row));
         }
