@@ -183,7 +183,7 @@ fn shortened(name: &str) -> String {
     }
 }
 
-fn escaped(text: &str) -> String {
+pub(crate) fn escaped(text: &str) -> String {
     let not_xml = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(not_xml, " ")
 }

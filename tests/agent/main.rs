@@ -1,6 +1,7 @@
 //! The built agent, on a real Prometheus, Kubernetes and Slurm.
 
 mod faults;
+mod first_day;
 mod main_job;
 mod routing;
 mod scaling;

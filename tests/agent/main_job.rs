@@ -100,6 +100,7 @@ fn nothing_shrinks_with_prometheus_stopped_or_the_exporter_gone() {
     assert_eq!(agent.metrics().get("gpuscale_signal_value"), None);
 
     service.prometheus.restart();
+    service.prometheus.wait_for("time() - timestamp(gpu_up) < 1");
     agent.wait_for_rule("vision", |report| {
         report["reason"].as_str().unwrap().contains("duty_cycle 60% on")
     });

@@ -1,9 +1,12 @@
 //! The command line. Each command is a module with its `Options` and their `run`.
 
 mod check;
+mod discover;
+mod init;
 mod plan;
 mod release;
 mod replay;
+mod report;
 mod route;
 mod rule_choice;
 mod run;
@@ -37,6 +40,10 @@ struct Cli {
 enum Command {
     /// Show the whole system on one machine, with simulated GPUs and no set-up
     Demo(crate::demo::Options),
+    /// Show where GPU money goes, from Prometheus' history
+    Report(report::Options),
+    /// Write a first rule file from what a Prometheus and a cluster hold
+    Init(init::Options),
     /// Run the agent
     Run(run::Options),
     /// Validate rule files; with --live, also try every query and permission
@@ -82,6 +89,8 @@ pub fn main() -> ExitCode {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let ended = match command {
         Command::Demo(options) => block_on(options.run()),
+        Command::Report(options) => block_on(options.run()),
+        Command::Init(options) => block_on(options.run()),
         Command::Run(options) => block_on(options.run()),
         Command::Check(options) => block_on(options.run()),
         Command::Plan(options) => block_on(options.run()),

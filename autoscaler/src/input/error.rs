@@ -14,6 +14,10 @@ impl InputError {
         Self { place: place.to_string(), message: message.to_string(), excerpt: String::new() }
     }
 
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
     pub(crate) fn place(&self) -> &str {
         &self.place
     }

@@ -18,6 +18,7 @@ use super::{Cache, Object};
 use crate::fault::{Fault, FaultKind, root_cause, within};
 use crate::net::Reply;
 
+const PAGE_SIZE: &str = "250";
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Each call in flight holds a connection, so a thousand rules must not all write at once.
 const CALLS_AT_ONCE: usize = 32;
@@ -54,6 +55,14 @@ impl Resource {
             namespace.unwrap_or_default(),
             self.plural
         )
+    }
+
+    pub(super) fn path_with(&self, parameters: &[(&str, &str)]) -> String {
+        let mut query = url::form_urlencoded::Serializer::new(String::new());
+        query
+            .extend_pairs(parameters)
+            .extend_pairs(self.label.map(|label| ("labelSelector", label)));
+        format!("{}?{}", self.path(), query.finish())
     }
 
     pub(crate) fn path_of(&self, name: &str) -> String {
@@ -103,6 +112,39 @@ impl Kubernetes {
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
         self.call(Method::GET, path, &Value::Null, &|| Ok(())).await?.json()
+    }
+
+    /// Hands over every object, a page at a time, and returns the version that a watch can start from.
+    pub(crate) async fn list<T: DeserializeOwned>(
+        &self,
+        resource: &Resource,
+        mut take: impl FnMut(T),
+    ) -> Result<String, Fault> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Position {
+            resource_version: String,
+            r#continue: String,
+        }
+        #[derive(Deserialize)]
+        struct Page<T> {
+            metadata: Position,
+            items: Vec<T>,
+        }
+        let mut position = Position::default();
+        loop {
+            let page: Page<T> = self
+                .get(
+                    &resource
+                        .path_with(&[("limit", PAGE_SIZE), ("continue", &position.r#continue)]),
+                )
+                .await?;
+            page.items.into_iter().for_each(&mut take);
+            position = page.metadata;
+            if position.r#continue.is_empty() {
+                return Ok(position.resource_version);
+            }
+        }
     }
 
     /// Sends a merge patch (`PATCH`), a new object (`POST`) or a replacement (`PUT`).

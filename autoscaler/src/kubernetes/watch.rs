@@ -21,7 +21,6 @@ use super::{Kubernetes, Metadata, Resource, Selector};
 use crate::fault::{Fault, FaultKind, root_cause, within};
 use crate::net::{Backoff, MAX_REPLY_BYTES};
 
-const PAGE_SIZE: &str = "250";
 /// The server ends each watch after this long. One that outlives it is talking to a frozen server,
 /// and the cache stops answering.
 const WATCH_SECONDS: u64 = 20;
@@ -156,8 +155,9 @@ impl<T: Object> Cache<T> {
 async fn follow<T: Object>(api: Arc<Kubernetes>, resource: Resource, shared: Arc<Shared<T>>) {
     let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
     loop {
-        let fault = match list(&api, &resource).await {
-            Ok((store, mut version)) => {
+        let mut store = Store::new();
+        let fault = match api.list(&resource, |object| store.put(object)).await {
+            Ok(mut version) => {
                 *shared.store.write() = store;
                 shared.health.send_replace(Some(Ok(())));
                 loop {
@@ -179,42 +179,6 @@ async fn follow<T: Object>(api: Arc<Kubernetes>, resource: Resource, shared: Arc
     }
 }
 
-fn path_with(resource: &Resource, parameters: &[(&str, &str)]) -> String {
-    let mut query = url::form_urlencoded::Serializer::new(String::new());
-    query
-        .extend_pairs(parameters)
-        .extend_pairs(resource.label.map(|label| ("labelSelector", label)));
-    format!("{}?{}", resource.path(), query.finish())
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    r#continue: String,
-}
-
-async fn list<T: Object>(
-    api: &Kubernetes,
-    resource: &Resource,
-) -> Result<(Store<T>, String), Fault> {
-    #[derive(Deserialize)]
-    struct Page<T> {
-        metadata: Position,
-        items: Vec<T>,
-    }
-    let (mut store, mut position) = (Store::new(), Position::default());
-    loop {
-        let path = path_with(resource, &[("limit", PAGE_SIZE), ("continue", &position.r#continue)]);
-        let page: Page<T> = api.get(&path).await?;
-        page.items.into_iter().for_each(|object| store.put(object));
-        position = page.metadata;
-        if position.r#continue.is_empty() {
-            return Ok((store, position.resource_version));
-        }
-    }
-}
-
 async fn watch<T: Object>(
     api: &Kubernetes,
     resource: &Resource,
@@ -229,7 +193,7 @@ async fn watch<T: Object>(
         ("resourceVersion", version),
     ];
     let mut body =
-        api.open(Method::GET, &path_with(resource, &parameters), &Value::Null).await?.into_body();
+        api.open(Method::GET, &resource.path_with(&parameters), &Value::Null).await?.into_body();
     let mut pending = Vec::new();
     while let Some(frame) = body.frame().await {
         let frame =

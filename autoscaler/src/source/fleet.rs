@@ -20,7 +20,7 @@ pub(super) const OWNER: [[&str; 2]; 3] = [
 /// A GPU with more of its memory in use than this is taken. A driver alone holds about 1%.
 const OCCUPIED_MEMORY: f64 = 0.05;
 
-pub(super) fn identity(labels: &Labels) -> Box<str> {
+pub(crate) fn identity(labels: &Labels) -> Box<str> {
     IDENTITY.iter().filter_map(|name| labels.get(name)).collect::<Vec<_>>().join(" ").into()
 }
 

@@ -16,7 +16,7 @@ use async_trait::async_trait;
 pub(crate) use attribution::{Attributed, GpuChoice};
 pub(crate) use exporters::ExporterConfig;
 use exporters::Exporters;
-pub(crate) use fleet::Fleet;
+pub(crate) use fleet::{Fleet, identity as gpu_identity};
 pub(crate) use presets::{Server, ServerMetric};
 pub(crate) use prometheus::{Prometheus, PrometheusConfig};
 use serde::Deserialize;

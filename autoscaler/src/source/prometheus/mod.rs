@@ -70,7 +70,7 @@ impl Prometheus {
         self.queries.max_age
     }
 
-    pub(super) async fn answer(&self, question: &Question) -> Result<Answer, Fault> {
+    pub(crate) async fn answer(&self, question: &Question) -> Result<Answer, Fault> {
         let answer = async {
             match question {
                 Question::Gpus(question) => match self.queries.about_gpus(*question) {

@@ -60,7 +60,11 @@ impl Queries {
         self
     }
 
-    fn select(&self, name: &str, matcher: &str) -> String {
+    pub(crate) fn reads_dcgm(&self) -> bool {
+        self.schema == Schema::Dcgm
+    }
+
+    pub(crate) fn select(&self, name: &str, matcher: &str) -> String {
         let matchers: Vec<_> = self
             .scope
             .iter()

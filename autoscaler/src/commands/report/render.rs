@@ -1,0 +1,231 @@
+//! The report for a terminal, a spreadsheet and a browser.
+
+use std::path::Path;
+
+use gpuscale_engine::units::Bytes;
+
+use super::findings::{Report, Row};
+use super::usage::{Step, Usage};
+use crate::chart::{Bar, Chart, Line, Panel, escaped};
+use crate::csv_file::{self, Cell};
+use crate::{clock, output};
+
+const ROWS_IN_A_TERMINAL: usize = 15;
+const BARS: usize = 10;
+const CHART_POINTS: usize = 600;
+const STYLE: &str = "body{max-width:58rem;margin:auto;padding:1rem;font:15px/1.45 system-ui,sans-serif}\
+    @media(prefers-color-scheme:dark){body{background:#0d1117}}svg{width:100%;height:auto}div{overflow-x:auto}\
+    table{width:100%;border-collapse:collapse}th,td{padding:.3rem .6rem;border-bottom:1px solid #8884;text-align:right}\
+    th:nth-child(-n+2),td:nth-child(-n+2){text-align:left}";
+
+struct Section {
+    title: &'static str,
+    advice: &'static str,
+    header: [&'static str; 6],
+    rows: Vec<[String; 6]>,
+}
+
+fn owner(row: &Row) -> String {
+    row.owner.clone().unwrap_or("(no known owner)".into())
+}
+
+fn money(amount: Option<f64>) -> String {
+    amount.map_or("-".into(), |amount| format!("{amount:.2}"))
+}
+
+fn sections(report: &Report) -> [Section; 3] {
+    let rows = |rank: fn(&Row) -> Option<f64>, cells: fn(&Row) -> [String; 3]| {
+        let mut ranked: Vec<_> =
+            report.owners.iter().filter_map(|row| Some((rank(row)?, row))).collect();
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let line = |(_, row): (f64, &Row)| {
+            let [first, second, third] = cells(row);
+            [
+                owner(row),
+                row.model.clone(),
+                format!("{:.0}%", 100.0 * row.duty_cycle),
+                first,
+                second,
+                third,
+            ]
+        };
+        ranked.into_iter().map(line).collect()
+    };
+    [
+        Section {
+            title: "Held but idle",
+            advice: "A GPU is idle in a step with a duty cycle under 5%. A scaling rule gives such GPUs back.",
+            header: ["Owner", "GPU", "Duty cycle", "GPU-hours", "Idle GPU-hours", "Idle cost"],
+            rows: rows(
+                |row| (row.idle_gpu_hours > 0.0).then_some(row.idle_cost.unwrap_or(0.0)),
+                |row| {
+                    [
+                        format!("{:.1}", row.gpu_hours),
+                        format!("{:.1}", row.idle_gpu_hours),
+                        money(row.idle_cost),
+                    ]
+                },
+            ),
+        },
+        Section {
+            title: "Would fit a cheaper GPU",
+            advice: "Judged by memory and duty cycle alone. Check its precision and latency there with `gpuscale bench`.",
+            header: ["Owner", "GPU", "Duty cycle", "Peak memory", "Would fit", "Saving"],
+            rows: rows(
+                |row| row.cheaper_model.as_ref().map(|_| row.saving.unwrap_or(0.0)),
+                |row| {
+                    [
+                        Bytes(row.peak_memory_bytes.unwrap_or(0)).to_string(),
+                        row.cheaper_model.clone().unwrap_or_default(),
+                        money(row.saving),
+                    ]
+                },
+            ),
+        },
+        Section {
+            title: "Saturated while its size stayed flat",
+            advice: "At 90% or more for 15 minutes with no GPU added: it may scale on the wrong signal. LLM servers read high at any load.",
+            header: ["Owner", "GPU", "Duty cycle", "GPU-hours", "Saturated hours", "Cost"],
+            rows: rows(
+                |row| Some(row.saturated_hours).filter(|hours| *hours > 0.0),
+                |row| {
+                    [
+                        format!("{:.1}", row.gpu_hours),
+                        format!("{:.1}", row.saturated_hours),
+                        money(row.cost),
+                    ]
+                },
+            ),
+        },
+    ]
+}
+
+fn summary(report: &Report) -> String {
+    let [all, idle] = [|row: &Row| row.gpu_hours, |row: &Row| row.idle_gpu_hours]
+        .map(|hours| report.owners.iter().map(hours).sum::<f64>());
+    let cost = match report.owners.iter().map(|row| row.idle_cost).sum::<Option<f64>>() {
+        Some(cost) => format!(", which cost {cost:.2}."),
+        None => ". For their cost, give every model a --price, or name a rule file whose tiers have prices.".into(),
+    };
+    let (start, end) = (clock::show(report.start), clock::show(report.end));
+    format!(
+        "From {start} to {end} UTC, {all:.1} GPU-hours were observed. {idle:.1} were idle{cost}"
+    )
+}
+
+pub(super) fn text(report: &Report) -> String {
+    let section = |Section { title, advice, header, rows }| match rows.len() {
+        0 => format!("{title}: none."),
+        count => {
+            let table = output::table(
+                [header.map(str::to_uppercase)]
+                    .into_iter()
+                    .chain(rows.into_iter().take(ROWS_IN_A_TERMINAL)),
+            );
+            let more = (count > ROWS_IN_A_TERMINAL).then(|| {
+                format!("\n... and {} more, in --csv and --html", count - ROWS_IN_A_TERMINAL)
+            });
+            format!("{title}\n{table}{}\n{advice}", more.unwrap_or_default())
+        }
+    };
+    [summary(report)]
+        .into_iter()
+        .chain(sections(report).map(section))
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}
+
+pub(super) fn csv(report: &Report, path: &Path) -> anyhow::Result<()> {
+    let header = [
+        "owner",
+        "model",
+        "gpu_hours",
+        "idle_gpu_hours",
+        "duty_cycle",
+        "peak_memory_bytes",
+        "cost",
+        "idle_cost",
+        "cheaper_model",
+        "saving",
+        "saturated_hours",
+    ];
+    let number = |value: Option<f64>| value.map_or(Cell::Text(""), Cell::Number);
+    let rows = report.owners.iter().map(|row| {
+        [
+            Cell::Text(row.owner.as_deref().unwrap_or_default()),
+            Cell::Text(&row.model),
+            Cell::Number(row.gpu_hours),
+            Cell::Number(row.idle_gpu_hours),
+            Cell::Number(row.duty_cycle),
+            number(row.peak_memory_bytes.map(|bytes| bytes as f64)),
+            number(row.cost),
+            number(row.idle_cost),
+            Cell::Text(row.cheaper_model.as_deref().unwrap_or_default()),
+            number(row.saving),
+            Cell::Number(row.saturated_hours),
+        ]
+    });
+    csv_file::write(path, header, rows)
+}
+
+fn chart(report: &Report, usage: &Usage) -> Chart {
+    let steps: Vec<_> = usage.fleet.iter().collect();
+    let line = |name: &str, colour, value: fn(&Step) -> f64| {
+        let mean = |stretch: &[(&i64, &Step)]| {
+            (
+                *stretch[0].0 as f64,
+                stretch.iter().map(|(_, step)| value(step)).sum::<f64>() / stretch.len() as f64,
+            )
+        };
+        Line {
+            name: name.into(),
+            colour,
+            points: steps.chunks(steps.len().div_ceil(CHART_POINTS).max(1)).map(mean).collect(),
+        }
+    };
+    let lines = vec![
+        line("observed", 0, |step| step.held),
+        line("busy", 1, |step| step.busy),
+        line("idle", 2, |step| step.idle),
+    ];
+    let bar = |row: &Row| Bar {
+        name: owner(row),
+        colour: 2,
+        value: row.idle_gpu_hours,
+        label: format!("{:.1} on {}", row.idle_gpu_hours, row.model),
+    };
+    let bars =
+        report.owners.iter().filter(|row| row.idle_gpu_hours > 0.0).take(BARS).map(bar).collect();
+    let panels = vec![
+        Panel::Lines { heading: "GPUs".into(), lines },
+        Panel::Bars { heading: "Idle GPU-hours".into(), bars },
+    ];
+    Chart { title: "The fleet".into(), subtitle: "Times are in UTC".into(), panels }
+}
+
+pub(super) fn html(report: &Report, usage: &Usage) -> String {
+    let mut page = format!(
+        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\
+         <meta name=color-scheme content='light dark'><link rel=icon href='data:,'><title>Where GPU money goes</title><style>{STYLE}</style>\n\
+         <h1>Where GPU money goes</h1><p>{}</p>\n{}",
+        escaped(&summary(report)),
+        chart(report, usage)
+    );
+    for Section { title, advice, header, rows } in sections(report) {
+        let line = |tag: &str, cells: &[String]| {
+            cells
+                .iter()
+                .fold("<tr>".to_string(), |line, cell| format!("{line}<{tag}>{}", escaped(cell)))
+                + "\n"
+        };
+        let body: String = rows.iter().map(|row| line("td", row)).collect();
+        page += &match rows.len() {
+            0 => format!("<h2>{title}</h2><p>None.</p>\n"),
+            _ => format!(
+                "<h2>{title}</h2><p>{advice}</p><div><table>{}{body}</table></div>\n",
+                line("th", &header.map(String::from))
+            ),
+        };
+    }
+    page
+}
