@@ -1,5 +1,6 @@
 //! The built agent, on a real Prometheus, Kubernetes and Slurm.
 
+mod dashboards;
 mod faults;
 mod first_day;
 mod main_job;

@@ -74,6 +74,11 @@ impl Metrics {
         }
     }
 
+    /// Starts a tier's histogram at zero, so that its first job shows as an increase.
+    pub(super) fn add_tier(&self, tier: &str) {
+        self.job_wait_seconds.with_label_values(&[tier]);
+    }
+
     pub(super) fn count_placement(&self, tier: &str, waited: f64) {
         self.job_wait_seconds.with_label_values(&[tier]).observe(waited.max(0.0));
     }

@@ -167,6 +167,7 @@ impl Agent {
                 });
             rules.insert(name.clone(), slot);
         }
+        config.routing.settings.tiers.iter().for_each(|tier| shared.metrics.add_tier(&tier.name));
         shared.board.reconfigure(&config, routing.is_some());
         let (survey, guard_window) = (self.survey(&source), guard_window(&config));
         *setup = Some(Setup { source, survey, rules, routing, guard_window, config, routing_pace });

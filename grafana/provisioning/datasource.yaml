@@ -1,0 +1,7 @@
+# Copy to /etc/grafana/provisioning/datasources/, if Grafana has no Prometheus yet.
+apiVersion: 1
+datasources:
+  - name: Prometheus
+    type: prometheus
+    access: proxy
+    url: http://127.0.0.1:9090
