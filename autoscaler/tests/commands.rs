@@ -132,9 +132,9 @@ fn replay_answers_each_line_before_it_reads_the_next() {
 }
 
 #[test]
-fn replay_reads_a_file_as_windows_saves_it() {
+fn replay_reads_a_file_as_windows_and_data_frames_save_it() {
     let line = observation("{\"duty_cycle\": 0.9}");
-    let saved: Vec<u8> = format!("\u{feff}{}\r\n\r\n", line.trim())
+    let saved: Vec<u8> = format!("\u{feff}{}\r\n\r\n", line.trim().replace(": 2,", ": 2.0,"))
         .encode_utf16()
         .flat_map(u16::to_le_bytes)
         .collect();

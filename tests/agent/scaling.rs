@@ -296,8 +296,12 @@ fn the_past_warms_an_auto_rule_up_and_shows_a_pinned_signal() {
     assert!(!checked.stdout.contains("duty_cycle stayed"), "{}", checked.stdout);
 
     let simulated = rules.run("simulate scaling rules.yaml --json").says(0, &[]).json();
-    let gpu_hours = simulated["fixed"]["gpu_hours"].as_f64().unwrap_or_else(|| panic!("{simulated}"));
-    assert!((70.0..74.0).contains(&gpu_hours), "one GPU for the three days of history: {gpu_hours}");
+    let gpu_hours =
+        simulated["fixed"]["gpu_hours"].as_f64().unwrap_or_else(|| panic!("{simulated}"));
+    assert!(
+        (70.0..74.0).contains(&gpu_hours),
+        "one GPU for the three days of history: {gpu_hours}"
+    );
 
     let mut agent = rules.start("--journal journal");
     agent.process.wait_for_log("learned from Prometheus' history");

@@ -186,7 +186,7 @@ impl<'a> Replay<'a> {
             self.apply(state);
             return Ok(None);
         }
-        let value =
+        let mut value =
             match serde_json::from_str::<Value>(&quote_non_numbers(&String::from_utf8_lossy(line)))
             {
                 Ok(value) => value,
@@ -202,6 +202,14 @@ impl<'a> Replay<'a> {
                     ));
                 }
             };
+        // A data frame writes its whole numbers as `2.0`.
+        for size in ["/replicas", "/ready"] {
+            if let Some(size) = value.pointer_mut(size)
+                && let Some(whole) = size.as_f64().filter(|size| size.fract() == 0.0)
+            {
+                *size = (whole as i64).into();
+            }
+        }
         match &value {
             Value::Object(fields) if fields.contains_key("signals") => {
                 serde_path_to_error::deserialize(&value).map(Some).map_err(|error| {

@@ -131,6 +131,8 @@ fn anchors_and_merge_keys_work_like_the_text_written_out() {
 #[test]
 fn tabs_smart_quotes_and_pasted_spaces_are_named() {
     assert_refused(&RULE.replace("    replicas", "\treplicas"), "7:", "tab");
+    assert_refused(&RULE.replace("max: 20", "max: '20'"), "7:29", "quotes");
+    assert_refused(&format!("```yaml\n{RULE}```"), "1:1", "Markdown");
     assert_refused(&RULE.replace("name: vision", "name: \u{201c}vision\u{201d}"), "4:11", "smart");
     assert_refused(&RULE.replace("    replicas", "\u{a0}   replicas"), "7:1", "no-break space");
     assert!(

@@ -191,7 +191,7 @@ async fn tell(agent: &Agent, world: &World, duration: Duration) -> std::io::Resu
             match report.replicas.zip(report.desired) {
                 Some((from, to)) if report.outcome == Outcome::Applied => {
                     output::line(format_args!(
-                        "       > {rule} scales {} from {from} to {to}: {reason}",
+                        "       > {rule} scales {}: {reason}",
                         if to > from { "out" } else { "in" }
                     ))?;
                 }

@@ -95,9 +95,17 @@ impl TextFile {
         let location = cause.location().or(error.location()).unwrap_or(Location::UNKNOWN);
         let line =
             self.text.lines().nth((location.line() as usize).saturating_sub(1)).unwrap_or_default();
+        let at_fault: String =
+            line.chars().skip((location.column() as usize).saturating_sub(1)).take(1).collect();
         let message = match cause {
             _ if line.trim_start_matches(' ').starts_with('\t') => {
                 "this line is indented with a tab; YAML needs spaces".into()
+            }
+            _ if line.starts_with("```") => {
+                "this is a Markdown code fence, as copied from a page; remove it".into()
+            }
+            Error::InvalidScalar { .. } if at_fault.starts_with(['"', '\'']) => {
+                "expected a number, and the quotes make this text".into()
             }
             Error::SerdeUnknownField { field, expected, .. } => {
                 spelling::unknown("key", field, expected.iter().copied())

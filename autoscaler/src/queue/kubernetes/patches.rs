@@ -67,6 +67,9 @@ impl Writer<'_> {
     }
 
     pub(super) async fn note(&self) -> Result<(), Fault> {
+        if self.item.annotation(REASON) == Some(self.reason) {
+            return Ok(());
+        }
         self.patch("", &self.item.metadata().resource_version, json!({}), json!({})).await?;
         // The numbers in a waiting job's reason change often, and each change is not an event.
         if self.item.annotation(REASON).is_none() || self.item.was_released() {
@@ -88,11 +91,7 @@ impl Writer<'_> {
         };
         if let Some(obstacle) = obstacle {
             let reason = &format!("{}; {obstacle}", self.reason);
-            return if self.item.annotation(REASON) == Some(reason) {
-                Ok(())
-            } else {
-                Writer { reason, ..*self }.note().await
-            };
+            return Writer { reason, ..*self }.note().await;
         }
         #[derive(Deserialize)]
         struct List {
