@@ -9,7 +9,12 @@ use gpuscale_engine::units::Seconds;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FaultKind {
     Throttled,
+    /// An earlier change is still going on.
+    Busy,
     Conflict,
+    /// The provider has no such machine to give.
+    StockOut,
+    Quota,
     Denied,
     Gone,
     /// No answer in time. A write may have landed all the same.
@@ -26,7 +31,10 @@ impl FaultKind {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Throttled => "throttled",
+            Self::Busy => "busy",
             Self::Conflict => "conflict",
+            Self::StockOut => "stock_out",
+            Self::Quota => "quota",
             Self::Denied => "denied",
             Self::Gone => "gone",
             Self::Timeout => "timeout",
@@ -48,12 +56,26 @@ impl FaultKind {
         }
     }
 
+    /// Whether a write that failed so should wait before it is tried again.
+    pub(crate) fn is_worth_a_pause(self) -> bool {
+        !matches!(self, Self::Conflict | Self::Withheld)
+    }
+
+    /// The kind of the first of `phrases` that `text` holds, in any case.
+    pub(crate) fn by_phrase(text: &str, phrases: &[(&str, Self)]) -> Option<Self> {
+        let text = text.to_lowercase();
+        phrases
+            .iter()
+            .find(|(phrase, _)| text.contains(&phrase.to_lowercase()))
+            .map(|(_, kind)| *kind)
+    }
+
     pub(crate) fn may_have_landed(self) -> bool {
         matches!(self, Self::Timeout | Self::Unavailable)
     }
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct Fault {
     pub(crate) kind: FaultKind,
@@ -69,6 +91,29 @@ impl Fault {
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(FaultKind::Invalid, message)
+    }
+
+    /// A failure that a provider reports in words, some time after it took the write.
+    pub(crate) fn stated(text: &str, phrases: &[(&str, FaultKind)]) -> Self {
+        let kind = FaultKind::by_phrase(text, phrases).unwrap_or(FaultKind::Invalid);
+        Self::new(kind, crate::net::one_line(text)).advised("what the message names")
+    }
+
+    /// Adds what to do about a target's refusal. `permission` is what the call needs.
+    pub(crate) fn advised(self, permission: &str) -> Self {
+        let advice = match self.kind {
+            FaultKind::Throttled => "we back off; if it lasts, lengthen `interval`",
+            FaultKind::Busy => "we try again when that change has ended",
+            FaultKind::Conflict => "we read it again; if it lasts, look for another writer",
+            FaultKind::StockOut => "list another zone or machine type in the rule's `targets`",
+            FaultKind::Quota => "raise the quota, or lower `replicas.max`",
+            FaultKind::Denied => {
+                &format!("check the agent's credentials, and grant it {permission}")
+            }
+            FaultKind::Gone => "check the target's name and place",
+            _ => return self,
+        };
+        Self { message: format!("{}; {advice}", self.message.trim_end_matches('.')), ..self }
     }
 
     /// Puts what was being done in front of the message.

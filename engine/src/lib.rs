@@ -3,6 +3,7 @@
 //! Nothing here does I/O, reads a clock or draws random numbers, so the live agent, replay and the
 //! simulators run the same code. This library is internal to gpuscale and has no stable interface.
 
+pub mod capacity;
 pub mod guard;
 pub mod routing;
 pub mod scaling;

@@ -47,6 +47,8 @@ pub(super) enum Entry {
     /// Its place is taken when it is decided, and its outcome comes when the write has ended.
     Decision(Box<(Observation, Decision)>, oneshot::Receiver<Outcome>),
     Blind(Box<RuleReport>),
+    /// A write that changed no size, such as a move between a rule's targets.
+    Upkeep(Box<RuleReport>),
     Job(JobReport),
 }
 
@@ -172,7 +174,7 @@ impl Writer {
                 return self.begin_with(&checkpoint);
             }
             Entry::State(line) => serde_json::to_vec(&line),
-            Entry::Blind(report) => serde_json::to_vec(&report),
+            Entry::Blind(report) | Entry::Upkeep(report) => serde_json::to_vec(&report),
             Entry::Job(report) => serde_json::to_vec(&report),
             Entry::Decision(decided, mut outcome) => {
                 let outcome = match outcome.try_recv() {

@@ -54,7 +54,7 @@ impl Providers for Live {
     }
 
     fn target(&self, rule: &ScalingRule, config: &Config) -> Box<dyn Target> {
-        rule.target.open(&self.clients(config))
+        rule.target.open(rule, &self.clients(config))
     }
 
     fn queue(&self, config: &Config) -> Result<Option<Box<dyn Queue>>, Fault> {

@@ -14,7 +14,7 @@ use crate::finding::Finding;
 use crate::output::{self, counted};
 use crate::source::Survey;
 use crate::source::history::{self, Period};
-use crate::target::Status;
+use crate::target::{Readiness, Status};
 
 const RULES_AT_ONCE: usize = 8;
 /// How far back to look for a pinned signal, and at what step. The second is for a young Prometheus.
@@ -75,7 +75,9 @@ async fn try_everything(config: &Config) -> anyhow::Result<Vec<(String, Finding)
     let rules = targets.into_iter().map(|(scaling, mut target)| async move {
         let mut findings = target.check().await;
         match target.status().await {
-            Ok(status) => {
+            Ok(mut status) => {
+                Readiness::default().judge(&mut status, scaling, survey, clock::now()).await;
+                findings.extend(status.shortage.clone().map(|why| Finding::Warning(why.message)));
                 findings.push(Finding::Fine(format!(
                     "{}: {} asked for, {} ready",
                     scaling.target.key(),

@@ -1,5 +1,6 @@
 //! `gpuscale status`
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use gpuscale_engine::units::Seconds;
@@ -7,7 +8,8 @@ use gpuscale_engine::units::Seconds;
 use super::Exit;
 use crate::agent::Overview;
 use crate::clock;
-use crate::net::{self, Address};
+use crate::config::LocalPath;
+use crate::net::{Address, Auth, Client, Headers, Secret, Tls};
 use crate::output::{self, counted, table};
 
 const EVENTS_SHOWN: usize = 10;
@@ -20,13 +22,38 @@ pub(super) struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// For an agent that asks for a password
+    #[arg(long, requires = "password_file")]
+    username: Option<String>,
+    /// A file that holds that user's password
+    #[arg(long, value_name = "FILE", requires = "username")]
+    password_file: Option<PathBuf>,
+    /// The authority of the agent's certificate
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// A client certificate
+    #[arg(long, value_name = "FILE")]
+    cert_file: Option<PathBuf>,
+    /// The client certificate's key
+    #[arg(long, value_name = "FILE", requires = "cert_file")]
+    key_file: Option<PathBuf>,
 }
 
 impl Options {
+    fn client(&self) -> Client {
+        let [password, ca_file, cert_file, key_file] =
+            [&self.password_file, &self.ca_file, &self.cert_file, &self.key_file]
+                .map(|path| path.clone().map(LocalPath));
+        let login = self.username.clone().zip(password.map(Secret::File));
+        let auth = login.map(|(username, password)| Auth::Basic { username, password });
+        Client::new(&auth, &Tls { ca_file, cert_file, key_file }, &Headers::default())
+    }
+
     pub(super) async fn run(self) -> anyhow::Result<Exit> {
         let ask = async {
-            let request = net::build(net::client_builder())?.get(self.url.join(["v1", "status"]));
-            let reply = net::send(request, Duration::from_secs(10)).await?;
+            let url = self.url.join(["v1", "status"]);
+            let reply =
+                self.client().send(|http| http.get(url), None, Duration::from_secs(10)).await?;
             if reply.status.is_success() {
                 reply.json::<Overview>()
             } else {

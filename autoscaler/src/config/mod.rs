@@ -1,6 +1,7 @@
 //! Rule files: their keys, and the checked configuration that one file or a folder of them gives.
 
 mod files;
+mod path;
 mod routing;
 mod scaling;
 mod signal;
@@ -17,6 +18,7 @@ use gpuscale_engine::guard::MassIdle;
 use gpuscale_engine::routing::GpuModel;
 use gpuscale_engine::scaling::{Budget, Rule, Scalers, State, validate_budgets};
 use gpuscale_engine::units::Seconds;
+pub(crate) use path::LocalPath;
 pub(crate) use routing::Routing;
 pub(crate) use scaling::ScalingRule;
 use serde::Deserialize;

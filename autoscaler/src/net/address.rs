@@ -3,11 +3,18 @@ use std::str::FromStr;
 
 use url::Url;
 
+use crate::fault::Fault;
+
 /// An HTTP address from a rule file. It holds no password, and its query is never shown.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Address(Url);
 
 impl Address {
+    /// A target's `url`, or else its service's usual address.
+    pub(crate) fn or(stated: &Option<Self>, usual: &str) -> Result<Self, Fault> {
+        stated.clone().map_or_else(|| usual.parse().map_err(Fault::invalid), Ok)
+    }
+
     pub(crate) fn url(&self) -> &Url {
         &self.0
     }
@@ -41,8 +48,7 @@ impl FromStr for Address {
         let url = Url::parse(text).map_err(|error| format!("not an address: {error}"))?;
         if url.password().is_some() || !url.username().is_empty() {
             return Err(
-                "an address must not hold credentials, which would reach logs; use `basic_auth`"
-                    .into(),
+                "an address must not hold credentials, which would reach logs; use `auth`".into()
             );
         }
         Ok(Self(url))

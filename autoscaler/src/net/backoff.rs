@@ -1,5 +1,12 @@
 use std::time::Duration;
 
+use gpuscale_engine::units::Seconds;
+use tokio::time::Instant;
+
+use crate::fault::{Fault, FaultKind};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+
 /// Pauses that double with each failure in a row, with jitter so that agents do not retry in step.
 #[derive(Debug)]
 pub(crate) struct Backoff {
@@ -26,6 +33,47 @@ impl Backoff {
 
     pub(crate) fn reset(&mut self) {
         self.failures = 0;
+    }
+}
+
+/// Keeps calls away from a target that has just refused one.
+pub(crate) struct Pause {
+    backoff: Backoff,
+    until: Option<(Instant, Fault)>,
+}
+
+impl Pause {
+    pub(crate) fn new(interval: Seconds) -> Self {
+        Self { backoff: Backoff::new(interval.duration(), LONGEST_PAUSE), until: None }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Fault> {
+        match self
+            .until
+            .as_ref()
+            .and_then(|(end, cause)| Some((end.checked_duration_since(Instant::now())?, cause)))
+        {
+            Some((left, cause)) => Err(Fault::new(
+                FaultKind::Withheld,
+                format!("trying again in {} after: {cause}", Seconds(left.as_secs_f64())),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn after<T>(
+        &mut self,
+        call: &Result<T, Fault>,
+        worth_a_pause: impl Fn(FaultKind) -> bool,
+    ) {
+        match call {
+            Err(fault) if worth_a_pause(fault.kind) => {
+                self.until =
+                    Some((Instant::now() + self.backoff.next(fault.retry_after), fault.clone()));
+            }
+            Err(_) => {}
+            Ok(_) => self.backoff.reset(),
+        }
     }
 }
 

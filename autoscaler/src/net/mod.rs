@@ -1,15 +1,21 @@
 //! HTTP calls to everything but Kubernetes: one story for deadlines, size limits and redirects.
 
+mod access;
 mod address;
 mod backoff;
+mod client;
+mod secret;
 
 use std::time::Duration;
 
+pub(crate) use access::{Auth, Headers, Tls};
 pub(crate) use address::Address;
-pub(crate) use backoff::Backoff;
+pub(crate) use backoff::{Backoff, Pause};
 use bytes::Bytes;
+pub(crate) use client::Client;
 use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+pub(crate) use secret::{Secret, Text};
 use serde::de::DeserializeOwned;
 
 use crate::fault::{Fault, FaultKind, root_cause, within};
@@ -38,6 +44,10 @@ pub(crate) fn build(builder: reqwest::ClientBuilder) -> Result<reqwest::Client, 
     builder
         .build()
         .map_err(|error| Fault::invalid(format!("cannot set up HTTP: {}", root_cause(&error))))
+}
+
+fn finish(request: reqwest::RequestBuilder) -> Result<reqwest::Request, Fault> {
+    request.build().map_err(|error| Fault::invalid(format!("bad request: {}", root_cause(&error))))
 }
 
 /// Sends a request and reads the whole reply, whatever its status.
@@ -100,15 +110,36 @@ impl Reply {
             // A proxy's error page may echo the request, credentials included.
             None => format!("HTTP {}", self.status),
         };
-        let seconds = self
-            .headers
-            .get(http::header::RETRY_AFTER)
-            .and_then(|value| value.to_str().ok()?.parse().ok());
-        Fault {
-            kind: FaultKind::of_status(self.status),
-            message,
-            retry_after: seconds.map(Duration::from_secs),
-        }
+        Fault { kind: FaultKind::of_status(self.status), message, retry_after: self.retry_after() }
+    }
+
+    /// Like [`Self::fault`], for a server whose words say more than its status.
+    pub(crate) fn refusal(
+        &self,
+        explanation: Option<String>,
+        phrases: &[(&str, FaultKind)],
+    ) -> Fault {
+        let stated = explanation.as_ref().and_then(|text| FaultKind::by_phrase(text, phrases));
+        let fault = self.fault(explanation);
+        Fault { kind: stated.unwrap_or(fault.kind), ..fault }
+    }
+
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// It is written as seconds or as a date.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        let text = self.header("retry-after")?;
+        let until = || {
+            jiff::fmt::rfc2822::parse(text)
+                .ok()?
+                .timestamp()
+                .duration_since(jiff::Timestamp::now())
+                .try_into()
+                .ok()
+        };
+        text.parse().ok().map(Duration::from_secs).or_else(until)
     }
 }
 

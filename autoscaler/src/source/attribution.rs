@@ -7,6 +7,7 @@ use gpuscale_engine::units::Seconds;
 
 use super::Answer;
 use super::fleet::{Fleet, GpuIndex, Values, host_names};
+use crate::fault::Fault;
 use crate::labels::{LabelName, Labels};
 use crate::target::{Replica, Status};
 
@@ -19,6 +20,13 @@ pub(crate) struct GpuChoice {
 }
 
 impl GpuChoice {
+    /// With the labels that only the target knows, if the rule reads the target's own series.
+    pub(super) fn narrowed(&self, status: &Status) -> Self {
+        let applies = status.series.iter().any(|(name, _)| self.matchers.get(name).is_some());
+        let matchers = self.matchers.iter().chain(status.series.iter().filter(|_| applies));
+        Self { matchers: matchers.collect(), replica_label: self.replica_label.clone(), ..*self }
+    }
+
     pub(crate) fn per_replica(&self, status: &Status) -> u32 {
         self.per_replica.or(status.replicas.iter().find_map(|replica| replica.gpus)).unwrap_or(1)
     }
@@ -218,7 +226,7 @@ pub(super) fn of_query(answer: &Answer) -> Attributed {
 }
 
 /// An answer with one series for each replica, by the names that its `label` may stand for.
-pub(super) struct ByReplica {
+pub(crate) struct ByReplica {
     answer: Answer,
     label: String,
     by_name: HashMap<Box<str>, Vec<usize>>,
@@ -233,6 +241,17 @@ impl ByReplica {
             }
         }
         Self { answer, label: label.into(), by_name }
+    }
+
+    pub(crate) fn is_positive_for(&self, replica: &Replica) -> Result<bool, Fault> {
+        let own = replica.names().filter_map(|name| self.by_name.get(name));
+        match (
+            own.flatten().any(|&index| self.answer.series[index].value > 0.0),
+            &self.answer.partial,
+        ) {
+            (false, Some(partial)) => Err(Fault::invalid(partial)),
+            (positive, _) => Ok(positive),
+        }
     }
 
     /// A sum over four pods of ten would look fresh and be 60% low, so each is accounted for.

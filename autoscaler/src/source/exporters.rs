@@ -14,7 +14,7 @@ use super::{Answer, GpuMetric, GpuQuestion, Series, Window, exposition};
 use crate::config::Config;
 use crate::fault::Fault;
 use crate::labels::{self, Labels};
-use crate::net::{self, Address};
+use crate::net::{Address, Auth, Client, Headers, Tls};
 
 const SCRAPE_DEADLINE: Duration = Duration::from_secs(5);
 /// How long a tick waits for an exporter that has answered before. Past it, the last page serves.
@@ -31,6 +31,11 @@ struct LongForm {
     /// Added to each of its series.
     #[serde(default, deserialize_with = "labels::matchers")]
     labels: Labels,
+    auth: Option<Auth>,
+    #[serde(default)]
+    tls: Tls,
+    #[serde(default)]
+    headers: Headers,
 }
 
 impl<'de> Deserialize<'de> for ExporterConfig {
@@ -44,7 +49,13 @@ impl<'de> Deserialize<'de> for ExporterConfig {
                 f.write_str("an address, or {url: ..., labels: {...}}")
             }
             fn visit_str<E: de::Error>(self, text: &str) -> Result<LongForm, E> {
-                Ok(LongForm { url: text.parse().map_err(E::custom)?, labels: Labels::default() })
+                Ok(LongForm {
+                    url: text.parse().map_err(E::custom)?,
+                    labels: Labels::default(),
+                    auth: None,
+                    tls: Tls::default(),
+                    headers: Headers::default(),
+                })
             }
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<LongForm, A::Error> {
                 LongForm::deserialize(de::value::MapAccessDeserializer::new(map))
@@ -171,6 +182,7 @@ struct Scraped {
 
 struct Exporter {
     config: LongForm,
+    client: Client,
     /// Held for the length of a scrape.
     scraping: tokio::sync::Mutex<()>,
     scraped: Mutex<Scraped>,
@@ -178,14 +190,14 @@ struct Exporter {
 
 impl Exporter {
     /// Scrapes, unless that was done within `fresh_for`, and keeps samples for `keep`.
-    async fn refresh(&self, client: &reqwest::Client, fresh_for: Duration, keep: Duration) {
+    async fn refresh(&self, fresh_for: Duration, keep: Duration) {
         let Ok(_scraping) = self.scraping.try_lock() else {
             return drop(self.scraping.lock().await);
         };
         if self.scraped.lock().ended.is_some_and(|ended| ended.elapsed() < fresh_for) {
             return;
         }
-        let fetched = self.fetch(client).await;
+        let fetched = self.fetch().await;
         let mut scraped = self.scraped.lock();
         scraped.ended = Some(Instant::now());
         scraped.trouble =
@@ -199,14 +211,14 @@ impl Exporter {
         }
     }
 
-    async fn fetch(&self, client: &reqwest::Client) -> Result<Gpus, Fault> {
+    async fn fetch(&self) -> Result<Gpus, Fault> {
         let address = &self.config.url;
         let url = if address.url().path() == "/" {
             address.join(["metrics"])
         } else {
             address.url().clone()
         };
-        let reply = net::send(client.get(url), SCRAPE_DEADLINE).await?;
+        let reply = self.client.send(|http| http.get(url), None, SCRAPE_DEADLINE).await?;
         if !reply.status.is_success() {
             return Err(reply.fault(None));
         }
@@ -219,7 +231,6 @@ impl Exporter {
 }
 
 pub(super) struct Exporters {
-    client: reqwest::Client,
     all: Vec<Arc<Exporter>>,
     interval: Duration,
     keep: Duration,
@@ -230,13 +241,13 @@ impl Exporters {
         let exporter = |config: &ExporterConfig| {
             Arc::new(Exporter {
                 config: config.0.clone(),
+                client: Client::new(&config.0.auth, &config.0.tls, &config.0.headers),
                 scraping: Default::default(),
                 scraped: Mutex::default(),
             })
         };
         let interval = config.interval.duration();
         Ok(Self {
-            client: net::build(net::client_builder())?,
             all: config.exporters.iter().map(exporter).collect(),
             interval,
             keep: config.longest_average() + 2 * interval,
@@ -254,12 +265,11 @@ impl Exporters {
             } else {
                 2 * SCRAPE_DEADLINE
             };
-            let (exporter, client, fresh_for, keep) =
-                (exporter.clone(), self.client.clone(), self.interval / 2, self.keep);
+            let (exporter, fresh_for, keep) = (exporter.clone(), self.interval / 2, self.keep);
             // The scrape goes on by itself if the tick stops waiting.
             tokio::time::timeout(
                 patience,
-                tokio::spawn(async move { exporter.refresh(&client, fresh_for, keep).await }),
+                tokio::spawn(async move { exporter.refresh(fresh_for, keep).await }),
             )
         };
         futures::future::join_all(self.all.iter().map(refresh)).await;

@@ -98,6 +98,20 @@ impl Survey {
         self.means.get((metric, window), Box::pin(gather)).await
     }
 
+    /// A query's series, by the replica that their `label` names.
+    pub(crate) async fn by_replica(
+        &self,
+        promql: &str,
+        label: &str,
+    ) -> Result<Arc<ByReplica>, Fault> {
+        self.indexed(Question::Query(promql.into()), label).await
+    }
+
+    async fn indexed(&self, question: Question, label: &str) -> Result<Arc<ByReplica>, Fault> {
+        let index = async { Ok(ByReplica::new(self.ask(question.clone()).await?, label)) };
+        self.by_replica.get((question.clone(), label.into()), index).await
+    }
+
     /// One signal of a rule. What goes wrong makes it absent, with the cause.
     pub(crate) async fn read(
         &self,
@@ -145,7 +159,12 @@ impl Survey {
     ) -> Attributed {
         let read = async {
             let values = self.means(metric, window).await?;
-            Ok(attribution::of_gpus(choice, status, &*self.fleet().await?, &values))
+            Ok(attribution::of_gpus(
+                &choice.narrowed(status),
+                status,
+                &*self.fleet().await?,
+                &values,
+            ))
         };
         or_absent(read.await)
     }
@@ -157,18 +176,12 @@ impl Survey {
         label: Option<&str>,
         status: &Status,
     ) -> Attributed {
-        let answer = self.ask(question.clone());
         or_absent(match label {
             None => {
+                let answer = self.ask(question.clone());
                 self.totals.get(question, answer).await.map(|answer| attribution::of_query(&answer))
             }
-            Some(label) => {
-                let indexed = async { Ok(ByReplica::new(answer.await?, label)) };
-                self.by_replica
-                    .get((question, label.into()), indexed)
-                    .await
-                    .map(|indexed| indexed.of(status))
-            }
+            Some(label) => self.indexed(question, label).await.map(|indexed| indexed.of(status)),
         })
     }
 }

@@ -1,12 +1,47 @@
 //! What is scaled. A target reports its sizes and replicas and applies a size; it holds no policy.
 
+#[cfg(any(feature = "aws-asg", feature = "sagemaker"))]
+mod aws;
+#[cfg(feature = "aws-asg")]
+mod aws_asg;
+#[cfg(feature = "azure-vmss")]
+mod azure_vmss;
+mod change;
+#[cfg(feature = "command")]
+mod command;
+mod config;
+#[cfg(any(feature = "command", feature = "webhook"))]
+mod external;
+mod fallback;
+#[cfg(feature = "gce")]
+mod gce;
+#[cfg(any(feature = "gce", feature = "vertex"))]
+mod google;
 mod kubernetes;
+#[cfg(feature = "nomad")]
+mod nomad;
+#[cfg(any(feature = "command", feature = "systemd"))]
+mod program;
+mod readiness;
+#[cfg(feature = "sagemaker")]
+mod sagemaker;
 mod status;
+#[cfg(feature = "systemd")]
+mod systemd;
+#[cfg(feature = "vertex")]
+mod vertex;
+#[cfg(feature = "webhook")]
+mod webhook;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde::Deserialize;
+pub(crate) use change::Change;
+use change::{Removal, Step};
+pub(crate) use config::TargetConfig;
+use config::{Id, Provider, Traits};
+pub(crate) use fallback::{Choice, Preferences};
+pub(crate) use readiness::{Readiness, ReadyProbe};
 pub(crate) use status::{Replica, ReplicaState, Status};
 
 use crate::agent::Permit;
@@ -14,20 +49,16 @@ use crate::fault::Fault;
 use crate::finding::Finding;
 use crate::kubernetes::Kubernetes;
 
-/// A size to apply.
-pub(crate) struct Change<'a> {
-    pub(crate) size: u32,
-    /// What the decision was based on. The write must fail if the target has been resized since.
-    pub(crate) seen: &'a Status,
-    /// Check it just before each write.
-    pub(crate) permit: &'a Permit,
-}
-
 #[async_trait]
 pub(crate) trait Target: Send + Sync {
     async fn status(&mut self) -> Result<Status, Fault>;
 
     async fn apply(&mut self, change: &Change<'_>) -> Result<(), Fault>;
+
+    /// Called instead of `apply` when the size stays. Makes any other write that is due, and says what it did.
+    async fn tend(&mut self, _change: &Change<'_>) -> Result<Option<String>, Fault> {
+        Ok(None)
+    }
 
     /// Tries every permission, and looks for other writers, without changing anything.
     async fn check(&mut self) -> Vec<Finding>;
@@ -45,10 +76,11 @@ pub(crate) trait Target: Send + Sync {
     fn restore(&mut self, _memory: serde_json::Value) {}
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum TargetConfig {
-    Kubernetes(kubernetes::Workload),
+/// Stops a listing whose pages never end.
+const MOST_PAGES: usize = 200;
+
+fn endless_listing() -> Fault {
+    Fault::invalid(format!("the list of replicas has over {MOST_PAGES} pages"))
 }
 
 /// What targets share.
@@ -57,45 +89,4 @@ pub(crate) struct Clients {
     /// Whether to watch all namespaces at once, instead of each by itself.
     pub(crate) all_pods: bool,
     pub(crate) all_workloads: bool,
-}
-
-impl TargetConfig {
-    /// Does no I/O: a target that cannot be reached fails in `status`, and costs only its own rule.
-    pub(crate) fn open(&self, clients: &Clients) -> Box<dyn Target> {
-        match self {
-            Self::Kubernetes(workload) => {
-                Box::new(kubernetes::Scalable::new(workload.clone(), clients))
-            }
-        }
-    }
-
-    /// Names what it writes to, so that no two rules share that.
-    pub(crate) fn identities(&self) -> Vec<String> {
-        match self {
-            Self::Kubernetes(workload) => vec![workload.to_string()],
-        }
-    }
-
-    /// Names it in saved state.
-    pub(crate) fn key(&self) -> String {
-        self.identities().join(", ")
-    }
-
-    /// The Kubernetes namespace of its replicas, if they are pods.
-    pub(crate) fn namespace(&self) -> Option<&str> {
-        match self {
-            Self::Kubernetes(workload) => Some(&workload.namespace),
-        }
-    }
-
-    pub(crate) fn has_pods(&self) -> bool {
-        self.namespace().is_some()
-    }
-
-    /// A regular expression for the names of its replicas, past ones too.
-    pub(crate) fn replica_pattern(&self) -> Option<String> {
-        match self {
-            Self::Kubernetes(workload) => Some(workload.pod_pattern()),
-        }
-    }
 }

@@ -1,5 +1,8 @@
 //! What a target reports of itself.
 
+use crate::fault::Fault;
+use crate::labels::Labels;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Status {
     /// The size asked for, ready or not.
@@ -11,6 +14,18 @@ pub(crate) struct Status {
     pub(crate) namespace: Option<String>,
     /// A new version is replacing the replicas.
     pub(crate) rollout: bool,
+    /// Replicas that count in `asked` but will never serve, and are not among `replicas`.
+    pub(crate) failed: Vec<String>,
+    /// Why it cannot deliver what it was last asked for.
+    pub(crate) shortage: Option<Fault>,
+    /// Why it must not shrink now.
+    pub(crate) veto: Option<String>,
+    /// How its own autoscaler sets the size, if that is left to it.
+    pub(crate) sized_by: Option<String>,
+    /// Labels that tell its GPU series from others that the rule's `gpus` match.
+    pub(crate) series: Labels,
+    /// What else a person on call should know.
+    pub(crate) notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +35,13 @@ pub(crate) struct Replica {
     pub(crate) aliases: Vec<String>,
     pub(crate) state: ReplicaState,
     pub(crate) gpus: Option<u32>,
+    /// A host name or an IP address, for a readiness probe.
+    pub(crate) address: Option<String>,
+    pub(crate) zone: Option<String>,
+    /// Its owner has asked that no shrink take it.
+    pub(crate) protected: bool,
+    /// What it is worth, in the units of the rule's size.
+    pub(crate) capacity: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,9 +54,25 @@ pub(crate) enum ReplicaState {
     Terminating,
 }
 
+impl ReplicaState {
+    /// For a target that does not say since when.
+    pub(crate) fn serving(ready: bool) -> Self {
+        if ready { Self::Ready { since: None } } else { Self::Starting }
+    }
+}
+
 impl Replica {
     pub(crate) fn new(name: &str, state: ReplicaState) -> Self {
-        Self { name: name.into(), aliases: Vec::new(), state, gpus: None }
+        Self {
+            name: name.into(),
+            aliases: Vec::new(),
+            state,
+            gpus: None,
+            address: None,
+            zone: None,
+            protected: false,
+            capacity: 1.0,
+        }
     }
 
     pub(crate) fn is_ready(&self) -> bool {
@@ -42,7 +80,7 @@ impl Replica {
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(&self.name).chain(&self.aliases).map(String::as_str)
+        std::iter::once(&self.name).chain(&self.aliases).chain(&self.address).map(String::as_str)
     }
 }
 
@@ -54,6 +92,23 @@ impl Status {
 
     pub(crate) fn ready_replicas(&self) -> impl Iterator<Item = &Replica> {
         self.replicas.iter().filter(|replica| replica.is_ready())
+    }
+
+    /// The replicas that are ready or starting.
+    pub(crate) fn staying(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas.iter().filter(|replica| replica.state != ReplicaState::Terminating)
+    }
+
+    /// What each ready replica is worth, unless all are worth 1.
+    pub(crate) fn unequal_capacities(&self) -> Option<Vec<f64>> {
+        let each = || self.ready_replicas().map(|replica| replica.capacity);
+        each().any(|capacity| capacity != 1.0).then(|| each().collect())
+    }
+
+    pub(crate) fn remarks(&self) -> impl Iterator<Item = String> {
+        let shortage =
+            self.shortage.iter().map(|why| format!("cannot deliver ({}): {why}", why.kind.name()));
+        shortage.chain(self.notes.clone())
     }
 
     /// Counts the replicas that became ready after `time` as still starting.

@@ -1,7 +1,19 @@
 //! The floors and caps that the user wrote: bounds and schedules.
 
 use super::decision::Draft;
-use super::{Hold, Rule, Schedule};
+use super::{Bounds, Hold, Rule, Schedule};
+
+impl Rule {
+    /// The sizes that its pin, or its bounds and schedules, allow at `time`.
+    pub fn bounds_at(&self, time: f64) -> Bounds {
+        let [min, max] = [0, u32::MAX].map(|size| {
+            let mut draft = Draft { size, hold: None, reason: String::new() };
+            apply(self, time, &mut draft);
+            self.pin.unwrap_or(draft.size)
+        });
+        Bounds { min, max }
+    }
+}
 
 /// A cap wins over a floor, and over the rule's own `min`.
 pub(super) fn apply(rule: &Rule, time: f64, draft: &mut Draft) {

@@ -3,23 +3,25 @@
 mod queries;
 mod reply;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use gpuscale_engine::units::Seconds;
+use gpuscale_engine::units::{Bytes, Seconds};
 use queries::Queries;
 pub(crate) use reply::Range;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-use super::{Answer, Question};
-use crate::fault::{Fault, within};
+use super::{Answer, GpuQuestion, Question};
+use crate::fault::{Fault, FaultKind, within};
 use crate::labels::{self, Labels};
-use crate::net::{self, Address, Reply};
+use crate::net::{Address, Auth, Client, Headers, Reply, Tls};
 
 /// Prometheus runs 20 queries at once by default, and has other users.
 const USERS_QUERIES_AT_ONCE: usize = 8;
 const RANGE_QUERIES_AT_ONCE: usize = 2;
+/// Cloud Monitoring may show Vertex's samples this late.
+const VERTEX_DELAY: Seconds = Seconds(360.0);
 const RANGE_DEADLINE: Duration = Duration::from_secs(120);
 /// Prometheus refuses more than 11,000 points in one series.
 const POINTS_PER_QUERY: f64 = 10_000.0;
@@ -39,11 +41,57 @@ pub(crate) struct PrometheusConfig {
     timeout: Option<Seconds>,
     /// A sample older than this is no reading.
     max_age: Option<Seconds>,
+    /// How long a GPU sample takes to arrive. GPUs are read as they were this long ago.
+    delay: Option<Seconds>,
+    /// With `metrics: vertex`: the GPU memory of one replica, by endpoint id.
+    #[serde(default)]
+    gpu_memory: BTreeMap<String, Bytes>,
+    auth: Option<Auth>,
+    #[serde(default)]
+    tls: Tls,
+    #[serde(default)]
+    headers: Headers,
+    /// Sent with every query.
+    #[serde(default)]
+    params: BTreeMap<String, String>,
+}
+
+impl From<Address> for PrometheusConfig {
+    fn from(url: Address) -> Self {
+        Self {
+            url,
+            metrics: Default::default(),
+            labels: Labels::default(),
+            timeout: None,
+            max_age: None,
+            delay: None,
+            gpu_memory: BTreeMap::new(),
+            auth: None,
+            tls: Tls::default(),
+            headers: Headers::default(),
+            params: BTreeMap::new(),
+        }
+    }
+}
+
+impl PrometheusConfig {
+    pub(crate) fn reads_vertex(&self) -> bool {
+        self.metrics == queries::Schema::Vertex
+    }
+
+    /// Whether the share of memory in use cannot be worked out for these series.
+    pub(crate) fn lacks_memory_size(&self, series: &Labels) -> bool {
+        self.reads_vertex()
+            && series.get("endpoint_id").is_some_and(|id| !self.gpu_memory.contains_key(id))
+    }
 }
 
 pub(crate) struct Prometheus {
     address: Address,
-    client: reqwest::Client,
+    client: Client,
+    params: BTreeMap<String, String>,
+    /// Seconds.
+    delay: f64,
     deadline: Duration,
     pub(crate) queries: Queries,
     users_queries: Semaphore,
@@ -58,23 +106,29 @@ impl Prometheus {
     ) -> Result<Self, Fault> {
         Ok(Self {
             address: config.url.clone(),
-            client: net::build(net::client_builder())?,
+            client: Client::new(&config.auth, &config.tls, &config.headers),
+            params: config.params.clone(),
+            delay: config
+                .delay
+                .or(config.reads_vertex().then_some(VERTEX_DELAY))
+                .map_or(0.0, |delay| delay.0),
             deadline: config.timeout.unwrap_or(Seconds(10.0)).duration(),
-            queries: Queries::new(config.metrics, &config.labels, selected, config.max_age),
+            queries: Queries::new(config.metrics, &config.labels, selected, config.max_age)
+                .with_memory_sizes(&config.gpu_memory),
             users_queries: Semaphore::new(USERS_QUERIES_AT_ONCE),
             range_queries: Semaphore::new(RANGE_QUERIES_AT_ONCE),
         })
     }
 
     pub(super) fn max_age(&self) -> f64 {
-        self.queries.max_age
+        self.queries.max_age + self.delay
     }
 
     pub(crate) async fn answer(&self, question: &Question) -> Result<Answer, Fault> {
         let answer = async {
             match question {
                 Question::Gpus(question) => match self.queries.about_gpus(*question) {
-                    Some(promql) => self.instant(&promql).await,
+                    Some(promql) => self.about_gpus(&promql, *question).await,
                     None => Ok(Answer::default()),
                 },
                 Question::Preset { server, metric, window, label } => {
@@ -89,6 +143,19 @@ impl Prometheus {
             }
         };
         within(self.deadline, answer).await.map_err(|fault| self.blame(fault))
+    }
+
+    async fn about_gpus(&self, promql: &str, question: GpuQuestion) -> Result<Answer, Fault> {
+        if self.delay == 0.0 {
+            return self.instant(promql).await;
+        }
+        let time = format!("{:.3}", crate::clock::now() - self.delay);
+        let form = [("query", promql), ("time", &time)];
+        let mut answer = reply::instant(&self.post("query", &form, self.deadline).await?)?;
+        if question == GpuQuestion::Inventory {
+            answer.series.iter_mut().for_each(|age| age.value += self.delay);
+        }
+        Ok(answer)
     }
 
     async fn instant(&self, promql: &str) -> Result<Answer, Fault> {
@@ -128,12 +195,15 @@ impl Prometheus {
     ) -> Result<Reply, Fault> {
         // The server should give up when we do, and not go on working for nobody.
         let timeout = format!("{}ms", deadline.as_millis());
-        let form = [form, &[("timeout", timeout.as_str())]].concat();
-        net::send(self.client.post(self.address.join(["api", "v1", call])).form(&form), deadline)
-            .await
+        let mut form = [form, &[("timeout", timeout.as_str())]].concat();
+        form.extend(self.params.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        let url = self.address.join(["api", "v1", call]);
+        self.client.send(|http| http.post(url).form(&form), None, deadline).await
     }
 
     fn blame(&self, fault: Fault) -> Fault {
-        fault.context(format_args!("Prometheus at {}", self.address))
+        let advice = if fault.kind == FaultKind::Denied { "; check `prometheus.auth`" } else { "" };
+        Fault { message: fault.message + advice, ..fault }
+            .context(format_args!("Prometheus at {}", self.address))
     }
 }

@@ -1,8 +1,8 @@
 //! The PromQL that we generate.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use gpuscale_engine::units::Seconds;
+use gpuscale_engine::units::{Bytes, Seconds};
 use serde::Deserialize;
 
 use crate::labels::{Labels, quoted};
@@ -12,6 +12,11 @@ use crate::source::{GpuMetric, GpuQuestion, Window};
 /// Two missed scrapes at Prometheus' default interval of a minute.
 const DEFAULT_MAX_AGE: Seconds = Seconds(150.0);
 
+const VERTEX_DUTY_CYCLE: &str =
+    "aiplatform_googleapis_com:prediction_online_accelerator_duty_cycle";
+const VERTEX_MEMORY: &str =
+    "aiplatform_googleapis_com:prediction_online_accelerator_memory_bytes_used";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Schema {
@@ -20,6 +25,8 @@ pub(crate) enum Schema {
     Gpuscale,
     /// dcgm-exporter's series.
     Dcgm,
+    /// Vertex AI's series in Cloud Monitoring, one for each replica.
+    Vertex,
 }
 
 #[derive(Clone)]
@@ -30,6 +37,8 @@ pub(crate) struct Queries {
     /// The labels of GPU series that rules select on.
     selected: BTreeSet<String>,
     pub(super) max_age: f64,
+    /// By Vertex endpoint.
+    memory_sizes: BTreeMap<String, Bytes>,
 }
 
 impl Queries {
@@ -40,7 +49,12 @@ impl Queries {
         max_age: Option<Seconds>,
     ) -> Self {
         let max_age = max_age.unwrap_or(DEFAULT_MAX_AGE).0;
-        Self { schema, scope: Vec::new(), selected, max_age }.narrowed(scope)
+        Self { schema, scope: Vec::new(), selected, max_age, memory_sizes: BTreeMap::new() }
+            .narrowed(scope)
+    }
+
+    pub(super) fn with_memory_sizes(self, sizes: &BTreeMap<String, Bytes>) -> Self {
+        Self { memory_sizes: sizes.clone(), ..self }
     }
 
     /// The same queries, about only the series with these labels.
@@ -98,6 +112,16 @@ impl Queries {
                 &selected,
                 format!("{} or {}", age("DCGM_FI_DEV_GPU_UTIL"), age("DCGM_FI_DEV_FB_USED")),
             ),
+            (GpuQuestion::Inventory, Schema::Vertex) => {
+                let kept = [&selected[..], &["endpoint_id", "deployed_model_id"]].concat();
+                by("min", &kept, as_one_gpu(&age(VERTEX_DUTY_CYCLE)))
+            }
+            (GpuQuestion::Lost | GpuQuestion::Owners, Schema::Vertex) => return None,
+            (GpuQuestion::Mean(GpuMetric::Memory, _), Schema::Vertex)
+                if self.memory_sizes.is_empty() =>
+            {
+                return None;
+            }
             (GpuQuestion::Lost, Schema::Gpuscale) => {
                 by("max", &[], format!("{} == 0", self.select("gpu_up", "")))
             }
@@ -143,6 +167,17 @@ impl Queries {
                     ["used", "total"].map(|part| select(&format!("{prefix}_memory_{part}_bytes")));
                 format!("{} / {total}", average(used))
             }),
+            (GpuMetric::DutyCycle, Schema::Vertex) => {
+                as_one_gpu(&average(select(VERTEX_DUTY_CYCLE)))
+            }
+            (GpuMetric::Memory, Schema::Vertex) => {
+                let share = |(endpoint, size): (&String, &Bytes)| {
+                    let used =
+                        self.select(VERTEX_MEMORY, &format!("endpoint_id={}", quoted(endpoint)));
+                    format!("{} / {}", average(used), size.0)
+                };
+                as_one_gpu(&self.memory_sizes.iter().map(share).collect::<Vec<_>>().join(" or "))
+            }
             (GpuMetric::DutyCycle, Schema::Dcgm) => {
                 let (whole, instance) = (
                     self.select("DCGM_FI_DEV_GPU_UTIL", r#"GPU_I_ID="""#),
@@ -176,7 +211,7 @@ impl Queries {
                 "({expression}) and on (uuid, mig_instance) {}",
                 self.select("gpu_owner_info", &owner(OWNER[0]))
             ),
-            Schema::Dcgm => {
+            Schema::Dcgm | Schema::Vertex => {
                 let either = [OWNER[1], OWNER[2]]
                     .map(|labels| self.select("DCGM_FI_DEV_FB_USED", &owner(labels)));
                 format!("({expression}) and on (UUID, GPU_I_ID) ({})", either.join(" or "))
@@ -191,6 +226,13 @@ impl Queries {
             "(avg_over_time({series}[{seconds}s]) or {series}) and (time() - timestamp({series}) < {max_age})"
         )
     }
+}
+
+/// Gives each Vertex replica the label that tells GPUs apart.
+fn as_one_gpu(expression: &str) -> String {
+    format!(
+        r#"label_join({expression}, "uuid", "/", "endpoint_id", "deployed_model_id", "replica_id")"#
+    )
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Deployments, StatefulSets and custom resources, through their `scale` subresource.
 
+mod deletion_cost;
 mod objects;
 mod workload;
 
@@ -16,9 +17,11 @@ use crate::fault::{Fault, FaultKind};
 use crate::finding::Finding;
 use crate::kubernetes::{Cache, Kubernetes, Pod, Resource, Selector};
 
-pub(super) struct Scalable {
+struct Scalable {
     api: Arc<Kubernetes>,
     workload: Workload,
+    /// Whether the rule has the readings to name its idlest pod.
+    ranks_pods: bool,
     /// The namespace to watch; `None` for all.
     watched: Option<String>,
     pods: Arc<Cache<Pod>>,
@@ -32,7 +35,7 @@ enum Parent {
 }
 
 impl Scalable {
-    pub(super) fn new(workload: Workload, clients: &Clients) -> Self {
+    fn new(workload: Workload, ranks_pods: bool, clients: &Clients) -> Self {
         let api = clients.kubernetes.clone();
         let watched = (!clients.all_workloads).then(|| workload.namespace.to_string());
         let pods = api.watch(Resource::new(
@@ -40,7 +43,7 @@ impl Scalable {
             "pods",
             (!clients.all_pods).then_some(&workload.namespace),
         ));
-        Self { api, workload, watched, pods, parent: None }
+        Self { api, workload, ranks_pods, watched, pods, parent: None }
     }
 
     async fn parent(&mut self) -> Result<&mut (Resource, Parent), Fault> {
@@ -104,6 +107,7 @@ impl Scalable {
             };
             Replica {
                 gpus: Some(pod.requests.gpus).filter(|gpus| *gpus > 0),
+                protected: deletion_cost::is_protected(pod),
                 ..Replica::new(&pod.metadata.name, state)
             }
         };
@@ -170,15 +174,14 @@ impl Target for Scalable {
     async fn apply(&mut self, change: &Change<'_>) -> Result<(), Fault> {
         let path = self.scale_path().await?;
         let scale: Scale = self.api.get(&path).await?;
-        match scale.spec.replicas {
-            now if now == change.size => return Ok(()),
-            now if now != change.seen.asked => {
-                return Err(Fault::new(
-                    FaultKind::Conflict,
-                    format!("its size changed to {now} while we decided"),
-                ));
+        if !change.is_due(scale.spec.replicas)? {
+            return Ok(());
+        }
+        if self.workload.is_deployment() && change.surplus() > 0 {
+            // It is only a hint, so the shrink goes ahead without it.
+            if let Err(fault) = self.mark_for_deletion(change).await {
+                tracing::warn!(target = %self.workload, %fault, "cannot mark the idlest pods");
             }
-            _ => {}
         }
         let patch = json!({"metadata": {"resourceVersion": scale.metadata.resource_version}, "spec": {"replicas": change.size}});
         self.api.write(Method::PATCH, &path, &patch, &|| change.permit.check()).await.map(drop)
@@ -200,11 +203,14 @@ impl Target for Scalable {
         };
         let mut findings =
             vec![Finding::of(permissions.await.map(|()| "may read and scale its target".into()))];
+        if self.ranks_pods
+            && let Err(fault) = api.may("patch", &self.own_pods(), "").await
+        {
+            findings.push(Finding::Warning(format!("a shrink may take a busy pod: {fault}")));
+        }
         // Listing them is no permission that the agent needs, so a refusal is no finding.
         for hpa in self.other_writers().await.unwrap_or_default() {
-            findings.push(Finding::Warning(format!(
-                "the HorizontalPodAutoscaler {hpa} scales the same target; remove it, or use `mode: observe`"
-            )));
+            findings.push(Finding::other_writer(&format!("the HorizontalPodAutoscaler {hpa}")));
         }
         findings
     }

@@ -2,9 +2,12 @@
 
 use std::fmt;
 
+use gpuscale_engine::scaling::Rule;
 use serde::Deserialize;
 
+use crate::config::ScalingRule;
 use crate::kubernetes::Name;
+use crate::target::{Clients, Provider, Target, Traits};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Keys")]
@@ -62,13 +65,35 @@ impl Workload {
         }
     }
 
-    pub(crate) fn pod_pattern(&self) -> String {
+    pub(super) fn is_deployment(&self) -> bool {
+        self.built_in_plural() == Some("deployments")
+    }
+}
+
+impl Provider for Workload {
+    fn identity(&self) -> String {
+        self.to_string()
+    }
+
+    fn open(&self, rule: &ScalingRule, clients: &Clients) -> Box<dyn Target> {
+        Box::new(super::Scalable::new(self.clone(), rule.ranks_replicas, clients))
+    }
+
+    fn traits(&self, _: &Rule) -> Traits {
+        Traits { removes_idlest: self.is_deployment(), ..Traits::default() }
+    }
+
+    fn namespace(&self) -> Option<&str> {
+        Some(&self.namespace)
+    }
+
+    fn replica_pattern(&self) -> Option<String> {
         let suffix = match self.built_in_plural() {
             Some("deployments") => "[a-z0-9]+-[a-z0-9]{5}",
             Some(_) => "[0-9]+",
             None => ".+",
         };
-        format!("{}-{suffix}", self.name.replace('.', "\\."))
+        Some(format!("{}-{suffix}", self.name.replace('.', "\\.")))
     }
 }
 

@@ -1,28 +1,30 @@
 //! One rule's turn: read its target and signals, decide, and write.
 
+mod act;
+mod past;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuscale_engine::scaling::{Decision, Observation, Reading};
-use gpuscale_engine::units::Seconds;
+use gpuscale_engine::capacity;
+use gpuscale_engine::scaling::{Observation, Reading};
+use past::learn_from_history;
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 
 use super::decider::Decider;
 use super::journal::Entry;
-use super::{Outcome, Permit, RuleReport, Shared};
+use super::{Permit, RuleReport, Shared};
 use crate::config::{Probe, ScalingRule};
 use crate::fault::{Fault, FaultKind, within};
-use crate::net::Backoff;
-use crate::source::history::{self, Period};
-use crate::source::{Attributed, GpuMetric, Source, Survey, Window};
-use crate::target::{Change, Status, Target};
+use crate::net::Pause;
+use crate::source::{Attributed, GpuMetric, Survey, Window};
+use crate::target::{Readiness, Status, Target};
 
 /// For a whole read or write of a target, which may be several calls.
 const TARGET_DEADLINE: Duration = Duration::from_secs(25);
-const LONGEST_PAUSE: Duration = Duration::from_secs(120);
-const HISTORY_RETRY: Duration = Duration::from_secs(600);
+/// The `hold` of a rule whose target has its own autoscaler.
+const SIZES_ITSELF: &str = "sizes_itself";
 
 /// What the rules of one tick share.
 pub(super) struct Tick {
@@ -50,46 +52,10 @@ impl Tick {
     }
 }
 
-/// Keeps calls away from a target that has just refused one.
-struct Pause {
-    backoff: Backoff,
-    until: Option<(Instant, Fault)>,
-}
-
-impl Pause {
-    fn new(interval: Seconds) -> Self {
-        Self { backoff: Backoff::new(interval.duration(), LONGEST_PAUSE), until: None }
-    }
-
-    fn check(&self) -> Result<(), Fault> {
-        match self
-            .until
-            .as_ref()
-            .and_then(|(end, cause)| Some((end.checked_duration_since(Instant::now())?, cause)))
-        {
-            Some((left, cause)) => Err(Fault::new(
-                FaultKind::Withheld,
-                format!("trying again in {} after: {cause}", Seconds(left.as_secs_f64())),
-            )),
-            None => Ok(()),
-        }
-    }
-
-    fn after<T>(&mut self, call: &Result<T, Fault>, worth_a_pause: impl Fn(FaultKind) -> bool) {
-        match call {
-            Err(fault) if worth_a_pause(fault.kind) => {
-                self.until =
-                    Some((Instant::now() + self.backoff.next(fault.retry_after), fault.clone()));
-            }
-            Err(_) => {}
-            Ok(_) => self.backoff.reset(),
-        }
-    }
-}
-
 pub(super) struct RuleDriver {
     scaling: Arc<ScalingRule>,
     target: Box<dyn Target>,
+    readiness: Readiness,
     reads: Pause,
     writes: Pause,
     /// The size that the target accepted since the last observation.
@@ -108,13 +74,21 @@ impl RuleDriver {
             target.restore(memory);
         }
         let pause = || Pause::new(scaling.rule.interval);
-        Self { target, reads: pause(), writes: pause(), written: None, history: None, scaling }
+        Self {
+            target,
+            readiness: Readiness::default(),
+            reads: pause(),
+            writes: pause(),
+            written: None,
+            history: None,
+            scaling,
+        }
     }
 
     pub(super) async fn turn(&mut self, shared: &Arc<Shared>, tick: &Tick) {
         let permit = shared.authority.permit();
         let name = self.scaling.rule.name.clone();
-        let report = match self.read_target(shared).await {
+        let report = match self.read_target(shared, tick).await {
             Ok(status) => self.decide_and_act(shared, tick, status, &permit).await,
             Err(fault) => {
                 let report = RuleReport::blind(
@@ -133,11 +107,15 @@ impl RuleDriver {
         }
     }
 
-    async fn read_target(&mut self, shared: &Shared) -> Result<Status, Fault> {
+    async fn read_target(&mut self, shared: &Shared, tick: &Tick) -> Result<Status, Fault> {
         self.reads.check()?;
         let status = within(TARGET_DEADLINE, self.target.status()).await;
         self.reads.after(&status, |kind| kind == FaultKind::Throttled);
         let mut status = status.inspect_err(|fault| shared.metrics.count_error("target", fault))?;
+        status.shortage.iter().for_each(|fault| shared.metrics.count_error("target", fault));
+        self.readiness
+            .judge(&mut status, &self.scaling, &tick.survey, shared.providers.now())
+            .await;
         if self.scaling.warm_up.0 > 0.0 {
             status.discount_ready_after(shared.providers.now() - self.scaling.warm_up.0);
         }
@@ -163,13 +141,20 @@ impl RuleDriver {
         }
         let seen = self.observe(shared, tick, &status).await;
         let (decision, journal) = shared.decider.decide(&self.scaling.rule, &seen)?;
-        let outcome = if decision.desired == status.asked {
-            Outcome::Unchanged
-        } else {
-            self.act(shared, &decision, &status, permit).await
-        };
+        let (outcome, upkeep) = self.act(shared, tick, &decision, &status, permit).await;
         let _ = journal.send(outcome.clone());
-        Some(RuleReport::new(&seen, &decision, outcome))
+        let mut report = RuleReport::new(&seen, &decision, outcome);
+        if let Some(how) = &status.sized_by {
+            (report.desired, report.hold) = (report.replicas, Some(SIZES_ITSELF.into()));
+            report.reason.clone_from(how);
+        }
+        report
+            .reason
+            .extend(status.remarks().chain(upkeep.clone()).map(|remark| format!("; {remark}")));
+        if upkeep.is_some() {
+            shared.decider.record(Entry::Upkeep(Box::new(report.clone())));
+        }
+        Some(report)
     }
 
     async fn observe(&mut self, shared: &Shared, tick: &Tick, status: &Status) -> Observation {
@@ -189,71 +174,23 @@ impl RuleDriver {
         // A rule with no GPU signal must not wait for the fleet's readings.
         let reads_gpus = scaling.probes.iter().any(|(_, probe)| matches!(probe, Probe::Gpu(_)));
         let veto = if reads_gpus { tick.fleet_veto(shared).await } else { None };
+        let veto = veto.or(status.veto.clone());
+        let unequal = status.unequal_capacities();
         let mut seen = Observation::new(
             &scaling.rule.name,
             shared.providers.now(),
             status.asked,
-            status.ready,
+            unequal.as_deref().map_or(status.ready, capacity::ready_units),
         );
         (seen.rollout, seen.veto, seen.written) = (status.rollout, veto, self.written.take());
-        for ((name, _), attributed) in scaling.probes.iter().zip(readings) {
+        for (signal, attributed) in scaling.rule.signals.iter().zip(readings) {
             seen.veto = seen.veto.or(attributed.veto);
-            seen.signals.insert(name.to_string(), attributed.reading);
+            let reading = match &unequal {
+                Some(capacities) => capacity::weigh(attributed.reading, &signal.kind, capacities),
+                None => attributed.reading,
+            };
+            seen.signals.insert(signal.name.to_string(), reading);
         }
         seen
-    }
-
-    async fn act(
-        &mut self,
-        shared: &Shared,
-        decision: &Decision,
-        seen: &Status,
-        permit: &Permit,
-    ) -> Outcome {
-        if let Err(withheld) = permit.check().and_then(|()| self.writes.check()) {
-            return Outcome::Withheld(withheld.message);
-        }
-        let written = within(
-            TARGET_DEADLINE,
-            self.target.apply(&Change { size: decision.desired, seen, permit }),
-        )
-        .await;
-        self.writes
-            .after(&written, |kind| !matches!(kind, FaultKind::Conflict | FaultKind::Withheld));
-        match &written {
-            Ok(()) => self.written = Some(decision.desired),
-            Err(fault) => shared.metrics.count_error("target", fault),
-        }
-        Outcome::of(&written)
-    }
-}
-
-/// Teaches an `auto` rule its past. The rule runs meanwhile, cautiously.
-async fn learn_from_history(
-    shared: Arc<Shared>,
-    source: Arc<dyn Source>,
-    scaling: Arc<ScalingRule>,
-    gpus_per_replica: u32,
-) {
-    let rule = &scaling.rule;
-    while let Some((prometheus, wanted)) =
-        source.history().zip(shared.decider.history_wanted(&rule.name))
-    {
-        let period = Period::ending(shared.providers.now(), wanted.span.0, wanted.step.0);
-        match history::duty_cycle(prometheus, &scaling, gpus_per_replica, period, &|_| {}).await {
-            Ok(past) if past.is_empty() => return,
-            Ok(past) => {
-                shared.decider.warm_up(rule, &past);
-                return tracing::info!(
-                    rule = rule.name,
-                    points = past.len(),
-                    "learned from Prometheus' history"
-                );
-            }
-            Err(fault) => {
-                tracing::warn!(rule = rule.name, %fault, "cannot read the history; starting cautiously")
-            }
-        }
-        tokio::time::sleep(HISTORY_RETRY).await;
     }
 }

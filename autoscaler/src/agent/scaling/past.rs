@@ -1,0 +1,41 @@
+//! Reading a rule's history in the background.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::agent::Shared;
+use crate::config::ScalingRule;
+use crate::source::Source;
+use crate::source::history::{self, Period};
+
+const HISTORY_RETRY: Duration = Duration::from_secs(600);
+
+/// Teaches an `auto` rule its past. The rule runs meanwhile, cautiously.
+pub(super) async fn learn_from_history(
+    shared: Arc<Shared>,
+    source: Arc<dyn Source>,
+    scaling: Arc<ScalingRule>,
+    gpus_per_replica: u32,
+) {
+    let rule = &scaling.rule;
+    while let Some((prometheus, wanted)) =
+        source.history().zip(shared.decider.history_wanted(&rule.name))
+    {
+        let period = Period::ending(shared.providers.now(), wanted.span.0, wanted.step.0);
+        match history::duty_cycle(prometheus, &scaling, gpus_per_replica, period, &|_| {}).await {
+            Ok(past) if past.is_empty() => return,
+            Ok(past) => {
+                shared.decider.warm_up(rule, &past);
+                return tracing::info!(
+                    rule = rule.name,
+                    points = past.len(),
+                    "learned from Prometheus' history"
+                );
+            }
+            Err(fault) => {
+                tracing::warn!(rule = rule.name, %fault, "cannot read the history; starting cautiously")
+            }
+        }
+        tokio::time::sleep(HISTORY_RETRY).await;
+    }
+}

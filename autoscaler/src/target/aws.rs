@@ -1,0 +1,200 @@
+//! AWS's two wire protocols: forms with XML replies, and JSON.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::agent::Permit;
+use crate::credentials::Cloud;
+use crate::fault::{Fault, FaultKind};
+use crate::finding::Finding;
+use crate::net::{Address, Auth, Client, Reply};
+
+/// Most errors come as 400, and failed launches only as prose.
+const PHRASES: &[(&str, FaultKind)] = &[
+    ("Throttling", FaultKind::Throttled),
+    ("RequestLimitExceeded", FaultKind::Throttled),
+    ("AccessDenied", FaultKind::Denied),
+    ("ExpiredToken", FaultKind::Denied),
+    ("UnrecognizedClient", FaultKind::Denied),
+    ("InvalidSignature", FaultKind::Denied),
+    ("ScalingActivityInProgress", FaultKind::Busy),
+    ("ResourceContention", FaultKind::Busy),
+    ("Cannot update in-progress", FaultKind::Busy),
+    ("Could not find", FaultKind::Gone),
+    ("LimitExceeded", FaultKind::Quota),
+    ("vCPU limit", FaultKind::Quota),
+    ("quota", FaultKind::Quota),
+    ("InsufficientInstanceCapacity", FaultKind::StockOut),
+    ("not have sufficient", FaultKind::StockOut),
+    ("no Spot capacity", FaultKind::StockOut),
+    ("UnfulfillableCapacity", FaultKind::StockOut),
+];
+
+/// A service's name, as in signatures and permissions, and the version or prefix of its calls.
+#[derive(Clone, Copy)]
+pub(super) struct Service(pub(super) &'static str, pub(super) &'static str);
+
+/// A list in XML.
+#[derive(Deserialize)]
+pub(super) struct List<T> {
+    #[serde(default = "Vec::new", alias = "item")]
+    pub(super) member: Vec<T>,
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self { member: Vec::new() }
+    }
+}
+
+pub(super) struct Aws {
+    region: String,
+    url: Option<Address>,
+}
+
+impl Aws {
+    pub(super) fn new(region: &str, url: &Option<Address>) -> Self {
+        let from_environment = || std::env::var("AWS_ENDPOINT_URL").ok()?.parse().ok();
+        Self { region: region.into(), url: url.clone().or_else(from_environment) }
+    }
+
+    /// Gives the reply's `{action}Result` element or, for a reply with none, its root.
+    pub(super) async fn query<T: DeserializeOwned>(
+        &self,
+        Service(service, version): Service,
+        action: &str,
+        fields: &[(&str, &str)],
+        permit: Option<&Permit>,
+    ) -> Result<T, Fault> {
+        let form = [&[("Action", action), ("Version", version)], fields].concat();
+        let reply = self.post(service, action, |request| request.form(&form), permit).await?;
+        let (text, result) = (String::from_utf8_lossy(&reply.body), format!("{action}Result"));
+        let inner = element(&text, &result).map(|inner| format!("<{result}>{inner}</{result}>"));
+        quick_xml::de::from_str(inner.as_deref().unwrap_or(&text))
+            .map_err(|error| Fault::invalid(format!("unexpected reply to {action}: {error}")))
+    }
+
+    pub(super) async fn json<T: DeserializeOwned>(
+        &self,
+        Service(service, prefix): Service,
+        action: &str,
+        body: Value,
+        permit: Option<&Permit>,
+    ) -> Result<T, Fault> {
+        let fill = |request: reqwest::RequestBuilder| {
+            let request = request.header("x-amz-target", format!("{prefix}.{action}"));
+            request.header("content-type", "application/x-amz-json-1.1").body(body.to_string())
+        };
+        self.post(service, action, fill, permit).await?.json()
+    }
+
+    async fn post(
+        &self,
+        service: &str,
+        action: &str,
+        fill: impl FnOnce(reqwest::RequestBuilder) -> reqwest::RequestBuilder,
+        permit: Option<&Permit>,
+    ) -> Result<Reply, Fault> {
+        let domain =
+            if self.region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+        let (host, region) = match (service, self.region.as_str()) {
+            ("iam", _) => ("iam".into(), "us-east-1"),
+            ("sagemaker", region) => (format!("api.sagemaker.{region}"), region),
+            (_, region) => (format!("{service}.{region}"), region),
+        };
+        let url = Address::or(&self.url, &format!("https://{host}.{domain}"))?.url().clone();
+        let client = Client::with(Auth::Sigv4 { region: region.into(), service: service.into() });
+        let reply = client.send(|http| fill(http.post(url)), permit, Client::DEADLINE).await?;
+        if reply.status.is_success() {
+            return Ok(reply);
+        }
+        let explanation = explanation(&reply);
+        if explanation.as_ref().is_some_and(|text| text.contains("ExpiredToken")) {
+            Cloud::Aws { region, service }.forget().await;
+        }
+        Err(reply.refusal(explanation, PHRASES).advised(&format!("{service}:{action}")))
+    }
+
+    /// Asks IAM's simulator, since these services have no dry run.
+    pub(super) async fn check(&self, actions: &[&'static str], resource: &str) -> Finding {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Caller {
+            arn: String,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Simulation {
+            evaluation_results: List<Verdict>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Verdict {
+            eval_decision: String,
+        }
+        let missing = async {
+            let caller: Caller =
+                self.query(Service("sts", "2011-06-15"), "GetCallerIdentity", &[], None).await?;
+            let (principal, mut missing) = (principal(&caller.arn), Vec::new());
+            for &action in actions {
+                let fields = [
+                    ("PolicySourceArn", &*principal),
+                    ("ActionNames.member.1", action),
+                    ("ResourceArns.member.1", resource),
+                ];
+                let simulation: Simulation = self
+                    .query(Service("iam", "2010-05-08"), "SimulatePrincipalPolicy", &fields, None)
+                    .await?;
+                let verdict = simulation.evaluation_results.member.first();
+                missing.extend(
+                    verdict
+                        .is_none_or(|verdict| verdict.eval_decision != "allowed")
+                        .then_some(action),
+                );
+            }
+            Ok(missing)
+        };
+        Finding::of_permissions(missing.await)
+    }
+}
+
+/// The role behind a session, since only that has policies.
+fn principal(caller: &str) -> String {
+    match caller.split_once(":assumed-role/") {
+        Some((account, session)) => {
+            let role = session.split('/').next().unwrap_or_default();
+            format!("{}:role/{role}", account.replace(":sts:", ":iam:"))
+        }
+        None => caller.into(),
+    }
+}
+
+/// What stands between an element's tags.
+fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
+    Some(xml.split_once(&format!("<{name}>"))?.1.rsplit_once(&format!("</{name}>"))?.0)
+}
+
+fn explanation(reply: &Reply) -> Option<String> {
+    if let Ok(error) = reply.json::<Value>() {
+        let message = error["message"].as_str().or(error["Message"].as_str()).unwrap_or_default();
+        return Some(format!("{}: {message}", error["__type"].as_str()?));
+    }
+    let xml = String::from_utf8_lossy(&reply.body);
+    let message = quick_xml::escape::unescape(element(&xml, "Message").unwrap_or_default());
+    Some(format!("{}: {}", element(&xml, "Code")?, message.unwrap_or_default()))
+}
+
+/// Why a launch failed.
+pub(super) fn failure(text: &str) -> Fault {
+    Fault::stated(text, PHRASES)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_session_is_checked_as_its_role() {
+        let session = "arn:aws:sts::123:assumed-role/gpuscale/i-0abc";
+        assert_eq!(super::principal(session), "arn:aws:iam::123:role/gpuscale");
+    }
+}

@@ -1,0 +1,115 @@
+//! One target of a list.
+
+use std::time::Duration;
+
+use gpuscale_engine::capacity::Pool;
+use gpuscale_engine::scaling::Bounds;
+
+use super::Choice;
+use crate::config::ScalingRule;
+use crate::fault::{Fault, FaultKind, within};
+use crate::net::Pause;
+use crate::target::{Change, Clients, Replica, ReplicaState, Status, Target};
+
+/// Shorter than the whole rule's, so that a target that hangs leaves time for the others.
+const DEADLINE: Duration = Duration::from_secs(12);
+/// How many reads may still show the old size after a write.
+const STALE_READS: u8 = 2;
+
+pub(super) struct Member {
+    pub(super) name: String,
+    pub(super) target: Box<dyn Target>,
+    pub(super) capacity: f64,
+    bounds: Bounds,
+    pub(super) last: Option<Status>,
+    /// Why `last` is out of date.
+    pub(super) unreadable: Option<Fault>,
+    /// The size that we left it at.
+    pub(super) ours: Option<u32>,
+    /// A size that was sent but not yet seen, and the reads left to see it.
+    pub(super) sent: Option<(u32, u8)>,
+    /// The last write was refused for lack of stock or quota.
+    refused: bool,
+    reads: Pause,
+    writes: Pause,
+}
+
+impl Member {
+    pub(super) fn new(choice: &Choice, rule: &ScalingRule, clients: &Clients) -> Self {
+        let min = choice.min.max(choice.target.traits(&rule.rule).least);
+        let whole = (f64::from(rule.rule.replicas.max.max(rule.rule.pin.unwrap_or(0)))
+            / choice.capacity)
+            .ceil();
+        Self {
+            name: choice.target.key(),
+            target: choice.target.open(rule, clients),
+            capacity: choice.capacity,
+            bounds: Bounds { min, max: choice.max.unwrap_or(whole as u32).max(min) },
+            last: None,
+            unreadable: None,
+            ours: None,
+            sent: None,
+            refused: false,
+            reads: Pause::new(rule.rule.interval),
+            writes: Pause::new(rule.rule.interval),
+        }
+    }
+
+    /// Reads it, and says whether its size is still of our making.
+    pub(super) async fn read(&mut self) -> Result<bool, Fault> {
+        let read = async {
+            self.reads.check()?;
+            let read = within(DEADLINE, self.target.status()).await;
+            self.reads.after(&read, |kind| kind == FaultKind::Throttled);
+            read
+        };
+        let mut status = match read.await.map_err(|fault| fault.context(&self.name)) {
+            Ok(status) => status,
+            Err(fault) if self.last.is_none() => return Err(fault),
+            Err(fault) => {
+                self.unreadable = Some(fault);
+                return Ok(true);
+            }
+        };
+        if status.replicas.is_empty() {
+            let state = ReplicaState::Ready { since: None };
+            let stand_in = |index| Replica::new(&format!("{} #{index}", self.name), state);
+            status.replicas = (0..status.ready).map(stand_in).collect();
+        }
+        let asked = status.asked;
+        (self.last, self.unreadable) = (Some(status), None);
+        Ok(match (self.ours.replace(asked), self.sent.take()) {
+            (Some(before), Some((goal, reads))) if asked == before => {
+                self.sent = reads.checked_sub(1).map(|left| (goal, left));
+                self.sent.is_some()
+            }
+            (Some(before), Some((goal, _))) => {
+                (before.min(goal)..=before.max(goal)).contains(&asked)
+            }
+            (before, _) => before == Some(asked),
+        })
+    }
+
+    pub(super) fn pool(&self, seen: &Status) -> Pool {
+        let Bounds { min, max } = match self.unreadable {
+            Some(_) => Bounds { min: seen.asked, max: seen.asked },
+            None => self.bounds,
+        };
+        let stuck = self.refused || seen.shortage.is_some();
+        let stuck_at = stuck.then(|| seen.asked.min(seen.staying().count() as u32));
+        Pool { capacity: self.capacity, min, max, asked: seen.asked, ready: seen.ready, stuck_at }
+    }
+
+    pub(super) async fn write(&mut self, change: Change<'_>) -> Result<(), Fault> {
+        self.writes.check()?;
+        let change = Change { bounds: self.bounds, ..change };
+        let written = within(DEADLINE, self.target.apply(&change)).await;
+        self.writes.after(&written, FaultKind::is_worth_a_pause);
+        let failure = written.as_ref().err().map(|fault| fault.kind);
+        self.refused = matches!(failure, Some(FaultKind::StockOut | FaultKind::Quota));
+        if failure.is_none_or(FaultKind::may_have_landed) {
+            self.sent = Some((change.size, STALE_READS));
+        }
+        written
+    }
+}

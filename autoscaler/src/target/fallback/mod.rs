@@ -1,0 +1,173 @@
+//! Several targets as one, so that what the first cannot deliver comes from the next.
+
+mod config;
+mod member;
+
+use async_trait::async_trait;
+pub(crate) use config::{Choice, Preferences};
+use futures::future::join_all;
+use gpuscale_engine::capacity::{Patience, Spread};
+use member::Member;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Change, Clients, Replica, Status, Target};
+use crate::agent::Permit;
+use crate::clock;
+use crate::config::ScalingRule;
+use crate::fault::{Fault, FaultKind};
+use crate::finding::Finding;
+
+struct Fallback {
+    members: Vec<Member>,
+    patience: Patience,
+    spread: Spread,
+    /// The rule's size. The members add up to more after rounding, and while replicas move back.
+    size: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Memory {
+    size: u32,
+    spread: Spread,
+    /// Each member's size as we left it, and its own memory.
+    members: Vec<(Option<u32>, Option<Value>)>,
+}
+
+impl Fallback {
+    fn new(preferences: &Preferences, rule: &ScalingRule, clients: &Clients) -> Self {
+        let members = preferences.choices.iter().map(|choice| Member::new(choice, rule, clients));
+        let patience = preferences.patience;
+        Self { members: members.collect(), patience, spread: Spread::default(), size: 0 }
+    }
+
+    /// Each member's part of `whole`, in which readiness probes have had their say.
+    fn parts(&self, whole: &Status) -> Vec<Status> {
+        let mut replicas = whole.replicas.iter().cloned();
+        let part = |last: &Status| {
+            let own = Status::of(last.asked, replicas.by_ref().take(last.replicas.len()).collect());
+            Status { ready: own.ready, replicas: own.replicas, ..last.clone() }
+        };
+        self.members.iter().filter_map(|member| member.last.as_ref()).map(part).collect()
+    }
+
+    /// Brings each member to its share, and says what it wrote.
+    async fn share_out(&mut self, change: &Change<'_>) -> Result<Vec<String>, Fault> {
+        let parts = self.parts(change.seen);
+        let pools: Vec<_> = self.members.iter().zip(&parts).map(|(m, part)| m.pool(part)).collect();
+        self.spread.observe(change.time, &pools, self.patience);
+        let sizes = self.spread.split(change.size, &pools);
+        let mut writes = Vec::new();
+        for (index, (member, seen)) in self.members.iter_mut().zip(&parts).enumerate() {
+            let size = sizes[index];
+            if size == seen.asked || member.sent.is_some_and(|(goal, _)| goal == size) {
+                continue;
+            }
+            let what = format!("{} from {} to {size}", member.name, seen.asked);
+            writes.push(async move {
+                let written = member.write(Change { size, seen, ..*change }).await;
+                (index, written.map_err(|fault| fault.context(&what)).map(|()| what))
+            });
+        }
+        let (mut done, mut failure) = (Vec::new(), None::<Fault>);
+        for (index, written) in join_all(writes).await {
+            let sent = !written.as_ref().is_err_and(|fault| fault.kind == FaultKind::Withheld);
+            if sent && sizes[index] > parts[index].asked {
+                self.spread.asked_for_more(index);
+            }
+            match written {
+                Ok(what) => done.push(what),
+                Err(fault) if sent || failure.is_none() => failure = Some(fault),
+                Err(_) => {}
+            }
+        }
+        // What is left of a change that has begun is finished by `tend`.
+        if failure.is_none() || !done.is_empty() {
+            self.size = change.size;
+        }
+        match failure {
+            Some(fault) if done.is_empty() => Err(fault),
+            _ => Ok(done
+                .into_iter()
+                .chain(failure.map(|fault| format!("but not {fault}")))
+                .collect()),
+        }
+    }
+}
+
+#[async_trait]
+impl Target for Fallback {
+    async fn status(&mut self) -> Result<Status, Fault> {
+        let reads = join_all(self.members.iter_mut().map(Member::read)).await;
+        let all_ours =
+            reads.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().all(|ours| ours);
+        let (mut whole, mut worth) = (Status::default(), 0.0);
+        for (index, member) in self.members.iter().enumerate() {
+            let Some(part) = &member.last else { continue };
+            let (name, capacity) = (&member.name, member.capacity);
+            worth += f64::from(part.asked) * capacity;
+            whole.ready += part.ready;
+            whole.rollout |= part.rollout;
+            whole.namespace = whole.namespace.or(part.namespace.clone());
+            whole.veto = whole.veto.or(member.unreadable.as_ref().map(Fault::to_string));
+            whole
+                .replicas
+                .extend(part.replicas.iter().map(|one| Replica { capacity, ..one.clone() }));
+            whole.notes.push(format!("{name} has {} of {}", part.ready, part.asked));
+            whole.notes.extend(part.remarks());
+            whole.notes.extend(self.spread.limit(index).map(|(most, until)| {
+                format!(
+                    "it delivers no more than {most}, and is tried again at {} UTC",
+                    clock::show(until)
+                )
+            }));
+        }
+        if !all_ours {
+            self.size = (worth + 1e-9).max(worth.ceil().min(1.0)) as u32;
+        }
+        Ok(Status { asked: self.size, ..whole })
+    }
+
+    async fn apply(&mut self, change: &Change<'_>) -> Result<(), Fault> {
+        self.share_out(change).await.map(drop)
+    }
+
+    async fn tend(&mut self, change: &Change<'_>) -> Result<Option<String>, Fault> {
+        let done = self.share_out(change).await?;
+        Ok((!done.is_empty()).then(|| format!("moved {}", done.join(", "))))
+    }
+
+    async fn check(&mut self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for member in &mut self.members {
+            let own = member.target.check().await;
+            findings.extend(own.into_iter().map(|finding| finding.about(&member.name)));
+        }
+        findings
+    }
+
+    async fn release(&mut self, permit: &Permit) -> Result<Option<String>, Fault> {
+        let all =
+            join_all(self.members.iter_mut().map(|member| member.target.release(permit))).await;
+        let done: Vec<_> =
+            all.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
+        Ok((!done.is_empty()).then(|| done.join("; ")))
+    }
+
+    fn memory(&self) -> Option<Value> {
+        let own = |member: &Member| {
+            (member.sent.map(|(goal, _)| goal).or(member.ours), member.target.memory())
+        };
+        let members = self.members.iter().map(own).collect();
+        serde_json::to_value(Memory { size: self.size, spread: self.spread.clone(), members }).ok()
+    }
+
+    fn restore(&mut self, memory: Value) {
+        let Ok(Memory { size, spread, members }) = serde_json::from_value(memory) else { return };
+        (self.size, self.spread) = (size, spread);
+        for (member, (ours, memory)) in self.members.iter_mut().zip(members) {
+            member.ours = ours;
+            memory.into_iter().for_each(|memory| member.target.restore(memory));
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What Google Cloud's APIs have in common.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::agent::Permit;
+use crate::fault::{Fault, FaultKind};
+use crate::finding::Finding;
+use crate::net::{Address, Auth, Client};
+
+/// A rate limit is worded as a quota too, and may come as 403, so the order matters.
+const PHRASES: &[(&str, FaultKind)] = &[
+    ("rateLimitExceeded", FaultKind::Throttled),
+    ("RATE_LIMIT_EXCEEDED", FaultKind::Throttled),
+    ("per minute", FaultKind::Throttled),
+    ("RESOURCE_POOL_EXHAUSTED", FaultKind::StockOut),
+    ("temporarily unavailable", FaultKind::StockOut),
+    ("enough resources", FaultKind::StockOut),
+    ("PERMISSION_DENIED", FaultKind::Denied),
+    ("quota", FaultKind::Quota),
+    ("resourceNotReady", FaultKind::Busy),
+    ("other operations", FaultKind::Busy),
+];
+
+pub(super) struct Google {
+    client: Client,
+    url: Option<Address>,
+}
+
+impl Google {
+    pub(super) fn new(url: &Option<Address>) -> Self {
+        Self { client: Client::with(Auth::Google), url: url.clone() }
+    }
+
+    /// The address of `path` at `{service}.googleapis.com`.
+    pub(super) fn at(&self, service: &str, path: &str) -> Result<Url, Fault> {
+        Ok(Address::or(&self.url, &format!("https://{service}.googleapis.com"))?
+            .join(path.split('/')))
+    }
+
+    /// A GET or, with a body, a POST.
+    pub(super) async fn call<T: DeserializeOwned>(
+        &self,
+        url: Url,
+        body: Option<Value>,
+        permit: Option<&Permit>,
+        permission: &str,
+    ) -> Result<T, Fault> {
+        let request = |http: &reqwest::Client| match body {
+            None => http.get(url),
+            Some(Value::Null) => http.post(url).header("content-length", 0),
+            Some(body) => http.post(url).json(&body),
+        };
+        let reply = self.client.send(request, permit, Client::DEADLINE).await?;
+        if reply.status.is_success() {
+            return reply.json();
+        }
+        let error = reply.json::<Value>().unwrap_or_default()["error"].take();
+        let words = [&error["status"], &error["errors"][0]["reason"], &error["message"]];
+        let words: Vec<_> = words.into_iter().filter_map(Value::as_str).collect();
+        Err(reply
+            .refusal((!words.is_empty()).then(|| words.join(": ")), PHRASES)
+            .advised(permission))
+    }
+
+    pub(super) async fn check(&self, project: &str, needed: &[&str]) -> Finding {
+        #[derive(Deserialize)]
+        struct Held {
+            #[serde(default)]
+            permissions: Vec<String>,
+        }
+        let missing = async {
+            let url = self
+                .at("cloudresourcemanager", &format!("v1/projects/{project}:testIamPermissions"))?;
+            let body = Some(json!({"permissions": needed}));
+            let held: Held =
+                self.call(url, body, None, "the use of the Resource Manager API").await?;
+            Ok(needed
+                .iter()
+                .copied()
+                .filter(|one| !held.permissions.iter().any(|has| has == one))
+                .collect())
+        };
+        Finding::of_permissions(missing.await).about(&format!("project {project}"))
+    }
+}
+
+/// Why an operation, or the creation of a machine, failed.
+pub(super) fn failure(text: &str) -> Fault {
+    Fault::stated(text, PHRASES)
+}

@@ -1,0 +1,279 @@
+//! A model that is deployed on a Vertex AI endpoint.
+
+mod config;
+mod model;
+
+use async_trait::async_trait;
+pub(crate) use config::Config;
+use config::Control;
+use gpuscale_engine::scaling::{Bounds, Mode, Rule, SignalKind};
+use model::{Endpoint, Model, Settings};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::google::{self, Google};
+use super::{Change, Status, Target};
+use crate::agent::Permit;
+use crate::fault::{Fault, FaultKind};
+use crate::finding::Finding;
+
+const READ: &str = "aiplatform.endpoints.get";
+const WRITE: &str = "aiplatform.endpoints.deploy";
+/// Settings that were undone this often are left alone, and so are any that failed, for a while.
+const MOST_REPEATS: u32 = 3;
+const YIELD_SECONDS: f64 = 1800.0;
+const RETRY_SECONDS: f64 = 300.0;
+
+struct Vertex {
+    config: Config,
+    api: Google,
+    control: Control,
+    mode: Mode,
+    bounds: Bounds,
+    /// The rule's target, in percent.
+    duty_cycle: Option<u64>,
+    /// As of the last `status`.
+    settings: Option<Settings>,
+    /// Why the last operation failed.
+    failure: Option<Fault>,
+    memory: Memory,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Memory {
+    /// The settings before our first write.
+    original: Option<Settings>,
+    last: Option<Write>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Write {
+    settings: Settings,
+    time: f64,
+    /// How many times in a row we wrote just this.
+    repeats: u32,
+    /// Its name, while it runs.
+    operation: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Operation {
+    name: String,
+    #[serde(default)]
+    done: bool,
+    error: Option<Value>,
+}
+
+impl Vertex {
+    fn new(config: Config, rule: &Rule) -> Self {
+        let duty_cycle = rule.signals.iter().find_map(|signal| match signal.kind {
+            SignalKind::DutyCycle { target } => {
+                Some(((target.0 * 100.0).round() as u64).clamp(1, 100))
+            }
+            _ => None,
+        });
+        Self {
+            api: Google::new(&config.url),
+            control: config.control(rule),
+            mode: rule.mode,
+            bounds: rule.replicas,
+            duty_cycle,
+            settings: None,
+            failure: None,
+            memory: Memory::default(),
+            config,
+        }
+    }
+
+    fn url(&self, name: &str) -> Result<url::Url, Fault> {
+        self.api.at(&format!("{}-aiplatform", self.config.location), &format!("v1/{name}"))
+    }
+
+    fn endpoint(&self) -> String {
+        let Config { project, location, endpoint, .. } = &self.config;
+        format!("projects/{project}/locations/{location}/endpoints/{endpoint}")
+    }
+
+    async fn model(&self) -> Result<Model, Fault> {
+        let endpoint: Endpoint =
+            self.api.call(self.url(&self.endpoint())?, None, None, READ).await?;
+        endpoint.into_model(self.config.model.as_deref())
+    }
+
+    fn pending(&self) -> Option<(&str, Settings)> {
+        let last = self.memory.last.as_ref()?;
+        Some((last.operation.as_deref()?, last.settings))
+    }
+
+    async fn follow_operation(&mut self) -> Result<(), Fault> {
+        let Some((name, _)) = self.pending() else { return Ok(()) };
+        match self.api.call::<Operation>(self.url(name)?, None, None, READ).await {
+            Ok(Operation { done: false, .. }) => return Ok(()),
+            Ok(Operation { error, .. }) => {
+                self.failure = error.map(|error| {
+                    google::failure(error["message"].as_str().unwrap_or("the change failed"))
+                });
+            }
+            Err(fault) if fault.kind == FaultKind::Gone => {}
+            Err(fault) => return Err(fault),
+        }
+        self.memory.last.iter_mut().for_each(|last| last.operation = None);
+        Ok(())
+    }
+
+    fn size(&self, settings: Settings, available: u32) -> u32 {
+        match self.control {
+            Control::Floor => settings.min,
+            Control::Autoscaler | Control::Pin => available.max(settings.min).min(settings.max),
+        }
+    }
+
+    fn wanted(&self, change: &Change, now: Settings) -> Settings {
+        let (mut min, mut max) = match self.control {
+            Control::Autoscaler => (change.bounds.min, change.bounds.max),
+            Control::Floor => (change.size, change.bounds.max),
+            Control::Pin => (change.size, change.size),
+        };
+        if self.mode == Mode::GrowOnly {
+            (min, max) = (min.max(now.min), max.max(now.max));
+        }
+        let duty_cycle =
+            self.duty_cycle.filter(|_| self.control != Control::Pin).or(now.duty_cycle);
+        Settings { min: min.max(1), max: max.max(min).max(1), duty_cycle }
+    }
+
+    /// Why `settings` should not be written now.
+    fn obstacle(&self, settings: Settings, time: f64) -> Option<String> {
+        let last = self.memory.last.as_ref()?;
+        let (same, age) = (last.settings == settings, time - last.time);
+        match &self.failure {
+            _ if last.operation.is_some() => Some("Vertex takes one change at a time".into()),
+            Some(failure) if same && age < RETRY_SECONDS => Some(format!("it has just failed: {failure}")),
+            None if same && last.repeats >= MOST_REPEATS && age < YIELD_SECONDS => Some(
+                "another writer (Terraform, or a deploy script?) keeps undoing this, so it is left alone for now".into(),
+            ),
+            _ => None,
+        }
+    }
+
+    async fn write(
+        &mut self,
+        model: &Model,
+        settings: Settings,
+        permit: &Permit,
+        time: f64,
+    ) -> Result<(), Fault> {
+        let url = self.url(&format!("{}:mutateDeployedModel", self.endpoint()))?;
+        permit.check()?;
+        // Kept first, since a write that times out may have landed.
+        self.memory.original.get_or_insert(model.settings());
+        let operation: Operation =
+            self.api.call(url, Some(model.mutation(settings)), Some(permit), WRITE).await?;
+        let undone = self.failure.take().is_none();
+        let before = (self.memory.last.take())
+            .filter(|last| undone && last.settings == settings && time - last.time < YIELD_SECONDS);
+        let repeats = before.map_or(1, |last| last.repeats + 1);
+        self.memory.last = Some(Write { settings, time, repeats, operation: Some(operation.name) });
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Target for Vertex {
+    async fn status(&mut self) -> Result<Status, Fault> {
+        // The operation first, so that the model is never older than its end.
+        self.follow_operation().await?;
+        let model = self.model().await?;
+        let settings = self.pending().map_or(model.settings(), |(_, settings)| settings);
+        self.settings = Some(settings);
+        let (ready, message) = (model.status.available_replica_count, &model.status.message);
+        let stated =
+            (ready < settings.min && !message.is_empty()).then(|| google::failure(message));
+        let stated =
+            stated.filter(|fault| matches!(fault.kind, FaultKind::StockOut | FaultKind::Quota));
+        Ok(Status {
+            asked: self.size(settings, ready),
+            ready,
+            shortage: self.failure.clone().or(stated),
+            sized_by: (self.control == Control::Autoscaler).then(|| {
+                format!("Vertex sets the size itself, and is set to {}", model.settings())
+            }),
+            series: [("endpoint_id", &*self.config.endpoint), ("deployed_model_id", &model.id)]
+                .into_iter()
+                .collect(),
+            notes: Vec::from_iter(
+                self.pending().map(|_| format!("a change to {settings} is under way")),
+            ),
+            ..Status::default()
+        })
+    }
+
+    async fn apply(&mut self, change: &Change<'_>) -> Result<(), Fault> {
+        self.tend(change).await.map(drop)
+    }
+
+    async fn tend(&mut self, change: &Change<'_>) -> Result<Option<String>, Fault> {
+        let Some(seen) = self.settings else { return Ok(None) };
+        let wanted = self.wanted(change, seen);
+        if wanted == seen {
+            return Ok(None);
+        }
+        let what = format!("set Vertex to {wanted}");
+        if let Some(why) = self.obstacle(wanted, change.time) {
+            return Err(Fault::new(FaultKind::Withheld, why).context(what));
+        }
+        change.permit.check().map_err(|fault| fault.context(&what))?;
+        let model = self.model().await?;
+        if model.settings() != seen {
+            let message = format!("it was set to {} while we decided", model.settings());
+            return Err(Fault::new(FaultKind::Conflict, message));
+        }
+        self.write(&model, wanted, change.permit, change.time).await?;
+        Ok(Some(what))
+    }
+
+    async fn check(&mut self) -> Vec<Finding> {
+        let mut findings = vec![self.api.check(&self.config.project, &[READ, WRITE]).await];
+        if self.model().await.is_ok_and(|model| model.scales_on_cpu_alone()) {
+            let fix = match self.duty_cycle.filter(|_| self.control != Control::Pin) {
+                Some(target) => format!("`gpuscale run` adds a duty-cycle target of {target}% to it"),
+                None => "give the rule the signal `duty_cycle: 60%`, and `gpuscale run` adds that target".into(),
+            };
+            findings.push(Finding::Warning(format!(
+                "this model has GPUs but scales on CPU alone, so it does not grow when they are saturated; {fix}"
+            )));
+        }
+        findings
+    }
+
+    async fn release(&mut self, permit: &Permit) -> Result<Option<String>, Fault> {
+        let (min, max) = match self.memory.original {
+            Some(original) => (original.min, original.max),
+            None if self.mode == Mode::Observe => return Ok(None),
+            None => (self.bounds.min, self.bounds.max),
+        };
+        self.follow_operation().await?;
+        if self.pending().is_some() {
+            return Err(Fault::new(
+                FaultKind::Busy,
+                "Vertex is still making our last change; try again when it has ended",
+            ));
+        }
+        let model = self.model().await?;
+        let now = model.settings();
+        let freed = Settings { min: now.min.min(min), max: now.max.max(max), ..now };
+        if freed == now {
+            return Ok(None);
+        }
+        self.write(&model, freed, permit, crate::clock::now()).await?;
+        Ok(Some(format!("set Vertex back to {freed}")))
+    }
+
+    fn memory(&self) -> Option<Value> {
+        self.memory.original.and(serde_json::to_value(&self.memory).ok())
+    }
+
+    fn restore(&mut self, memory: Value) {
+        self.memory = serde_json::from_value(memory).unwrap_or_default();
+    }
+}

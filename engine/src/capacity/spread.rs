@@ -1,0 +1,170 @@
+//! One size over several targets in order of preference, when some cannot deliver.
+
+use serde::{Deserialize, Serialize};
+
+use super::round_up;
+use crate::units::Seconds;
+
+/// One target, as it is now. Counts are its own replicas.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pool {
+    /// What one of its replicas is worth, in the units of the rule's size.
+    pub capacity: f64,
+    pub min: u32,
+    pub max: u32,
+    pub asked: u32,
+    pub ready: u32,
+    /// If it says that it can get no more: how many it has, ready or starting.
+    pub stuck_at: Option<u32>,
+}
+
+/// `stock_out: {after: 10m, retry: 30m}`
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Patience {
+    /// How long a target may deliver nothing, without saying why, before it counts as out of stock.
+    pub after: Seconds,
+    /// How long until it is asked again.
+    pub retry: Seconds,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { after: Seconds(900.0), retry: Seconds(1800.0) }
+    }
+}
+
+/// What is remembered of each pool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spread(Vec<Record>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Record {
+    /// Since when it has been short with this many ready.
+    waiting: Option<(f64, u32)>,
+    /// It was asked for more, so a refusal is news even if it has rolled its size back.
+    trying: bool,
+    /// The most to ask of it, and until when.
+    limit: Option<(u32, f64)>,
+}
+
+impl Spread {
+    pub fn observe(&mut self, now: f64, pools: &[Pool], patience: Patience) {
+        self.0.resize(pools.len(), Record::default());
+        for (record, pool) in self.0.iter_mut().zip(pools) {
+            let short = pool.ready < pool.asked;
+            if record.limit.take_if(|(_, until)| now >= *until).is_some() {
+                record.waiting = None;
+            }
+            let unchanged = record.waiting.filter(|(_, ready)| *ready >= pool.ready);
+            record.waiting = short.then(|| unchanged.unwrap_or((now, pool.ready)));
+            let overdue = record.waiting.is_some_and(|(since, _)| now - since >= patience.after.0);
+            let refused = pool.stuck_at.filter(|_| short || record.trying);
+            let most = overdue.then_some(pool.ready).or(refused);
+            record.limit = match (record.limit, most) {
+                (Some((before, until)), most) => {
+                    Some((most.unwrap_or(before).min(before).max(pool.ready), until))
+                }
+                (None, most) => most.map(|most| (most, now + patience.retry.0)),
+            };
+            record.trying &= short && record.limit.is_none();
+        }
+    }
+
+    /// Call it when a pool is asked to grow.
+    pub fn asked_for_more(&mut self, pool: usize) {
+        self.0.iter_mut().skip(pool).take(1).for_each(|record| record.trying = true);
+    }
+
+    /// The most that a pool is asked for, and until when, while it is out of stock.
+    pub fn limit(&self, pool: usize) -> Option<(u32, f64)> {
+        self.0.get(pool)?.limit
+    }
+
+    /// Each pool's size, so that together they are worth `size` at least, if they can be.
+    pub fn split(&self, size: u32, pools: &[Pool]) -> Vec<u32> {
+        let deliverable = |index: usize| self.limit(index).map_or(u32::MAX, |(most, _)| most);
+        let mut sizes: Vec<u32> = pools.iter().map(|pool| pool.min).collect();
+        let lacking = |sizes: &[u32], counted: &dyn Fn(&Pool, u32) -> u32| {
+            let worth =
+                pools.iter().zip(sizes).map(|(p, &n)| f64::from(counted(p, n)) * p.capacity);
+            f64::from(size) - worth.sum::<f64>()
+        };
+        let fill = |sizes: &mut [u32], mut lacking: f64, most: &dyn Fn(usize) -> u32| {
+            for (index, pool) in pools.iter().enumerate() {
+                let room = most(index).min(pool.max).saturating_sub(sizes[index]);
+                let more = round_up(lacking / pool.capacity).min(room);
+                sizes[index] += more;
+                lacking -= f64::from(more) * pool.capacity;
+            }
+            lacking
+        };
+        let wanted = lacking(&sizes, &|_, count| count);
+        let left = fill(&mut sizes, wanted, &deliverable);
+        // With no stock anywhere, the request stands with the pools in order.
+        fill(&mut sizes, left, &|_| u32::MAX);
+        // Replicas that are being replaced stay until their replacements serve.
+        let unserved = lacking(&sizes, &|pool, count| count.min(pool.ready));
+        fill(&mut sizes, unserved, &|index| pools[index].asked.min(deliverable(index)));
+        sizes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pool(capacity: f64, asked: u32, ready: u32) -> Pool {
+        Pool { capacity, max: 100, asked, ready, ..Pool::default() }
+    }
+
+    fn look(spread: &mut Spread, now: f64, size: u32, pools: &[Pool]) -> Vec<u32> {
+        spread.observe(now, pools, Patience::default());
+        spread.split(size, pools)
+    }
+
+    #[test]
+    fn a_shortfall_moves_on_and_comes_back_with_no_gap_in_service() {
+        let spread = &mut Spread::default();
+        assert_eq!(look(spread, 0.0, 4, &[pool(1.0, 2, 2), pool(0.5, 0, 0)]), [4, 0]);
+        let stuck = Pool { stuck_at: Some(2), ..pool(1.0, 4, 2) };
+        assert_eq!(look(spread, 10.0, 4, &[stuck, pool(0.5, 0, 0)]), [2, 4]);
+        assert_eq!(look(spread, 900.0, 4, &[pool(1.0, 2, 2), pool(0.5, 4, 4)]), [2, 4]);
+        assert_eq!(look(spread, 1900.0, 4, &[pool(1.0, 2, 2), pool(0.5, 4, 4)]), [4, 4]);
+        assert_eq!(look(spread, 2000.0, 4, &[pool(1.0, 4, 3), pool(0.5, 4, 4)]), [4, 2]);
+        assert_eq!(look(spread, 2100.0, 4, &[pool(1.0, 4, 4), pool(0.5, 2, 2)]), [4, 0]);
+    }
+
+    #[test]
+    fn a_silent_pool_is_given_up_on_only_when_it_makes_no_progress() {
+        let spread = &mut Spread::default();
+        for (now, ready, split) in
+            [(0.0, 1, [4, 0]), (800.0, 2, [4, 0]), (1600.0, 2, [4, 0]), (1700.0, 2, [2, 2])]
+        {
+            assert_eq!(look(spread, now, 4, &[pool(1.0, 4, ready), pool(1.0, 0, 0)]), split);
+        }
+    }
+
+    #[test]
+    fn a_refusal_that_rolled_back_counts_once() {
+        let spread = &mut Spread::default();
+        let pools = [Pool { stuck_at: Some(2), ..pool(1.0, 2, 2) }, pool(1.0, 0, 0)];
+        assert_eq!(look(spread, 0.0, 3, &pools), [3, 0]);
+        spread.asked_for_more(0);
+        assert_eq!(look(spread, 10.0, 3, &pools), [2, 1]);
+        assert_eq!(look(spread, 1900.0, 3, &pools), [3, 0]);
+    }
+
+    #[test]
+    fn a_shrink_empties_the_last_choice_first_and_keeps_each_pools_bounds() {
+        let pools = [Pool { max: 3, ..pool(1.0, 3, 3) }, Pool { min: 1, ..pool(1.0, 4, 4) }];
+        assert_eq!(look(&mut Spread::default(), 0.0, 5, &pools), [3, 2]);
+        assert_eq!(look(&mut Spread::default(), 0.0, 2, &pools), [1, 1]);
+    }
+
+    #[test]
+    fn with_no_stock_anywhere_the_request_stands() {
+        let stuck = Pool { stuck_at: Some(1), ..pool(1.0, 3, 1) };
+        assert_eq!(look(&mut Spread::default(), 0.0, 6, &[stuck, stuck]), [5, 1]);
+    }
+}
