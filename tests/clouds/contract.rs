@@ -90,29 +90,24 @@ impl Subject for Kubernetes {
 #[test]
 fn kubernetes() {
     let cluster = Kubernetes::start();
-    cluster.add_node("node", "L4", 8);
+    cluster.add_node("node", "L4", 16);
     cluster.add_deployment("vision", 2);
     keeps_the_contract(&cluster);
 
-    // With equal costs the controller's choice is arbitrary, so the test also looks for ours.
-    cluster.add_deployment("chat", 4);
-    let pods = cluster.make_ready("chat", 4);
-    let exporter =
-        crate::sources::exporter_of("pod", pods.iter().cloned().zip([0.9, 0.1, 0.8, 0.2]));
+    cluster.add_deployment("chat", 8);
+    let pods = cluster.make_ready("chat", 8);
+    let exporter = crate::sources::exporter_of(
+        "pod",
+        pods.iter().cloned().zip([0.9, 0.1, 0.8, 0.2, 0.3, 0.7, 0.0, 0.4]),
+    );
     let keys =
-        "target: {kubernetes: {deployment: chat}}, pin: 2, replica_label: pod, average_over: 1s";
+        "target: {kubernetes: {deployment: chat}}, pin: 3, replica_label: pod, average_over: 1s";
     let rules =
         Rules::new(&rule_file(&format!("exporters: ['{}']", exporter.url), keys)).on(&cluster);
     let settled = crate::now() + 2;
     wait_until("the pods to have served for a whole reading", || crate::now() >= settled);
-    rules.run(ONCE).says(0, &["4 -> 2"]);
-    let pod = |index: usize| {
-        cluster.get(&format!("{}/{}", gpuscale_tests::kubernetes::PODS, pods[index]))["metadata"]
-            .take()
-    };
-    for idle in [1, 3] {
-        wait_until("an idle pod to go", || pod(idle)["deletionTimestamp"].is_string());
-        assert_eq!(pod(idle)["annotations"]["gpuscale/idlest"], "true");
-    }
-    assert!([0, 2].iter().all(|&busy| pod(busy)["deletionTimestamp"].is_null()));
+    rules.run(ONCE).says(0, &["8 -> 3"]);
+    let mut left = cluster.pods_of("chat", 3);
+    left.sort();
+    assert_eq!(left, [0, 2, 5].map(|busy| pods[busy].clone()));
 }

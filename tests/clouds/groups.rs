@@ -119,6 +119,23 @@ fn a_shortfall_moves_to_the_next_target_and_back_with_no_gap_in_service() {
 }
 
 #[test]
+fn a_target_that_refuses_to_grow_is_passed_over_and_one_that_goes_silent_blocks_no_growth() {
+    let (first, second) = (Gce::start(), Webhook::start());
+    first.0.state().read_only = true;
+    let targets =
+        format!("[{{target: {}}}, {{target: {}}}]", first.target(true), second.target(true));
+    let rules = Rules::new(&rule_file("", &format!("targets: {targets}, pin: 6")));
+    let agent = second.log_in(first.log_in(rules, true), true).start("");
+    wait_until("the second to make up for the first", || (first.size(), second.size()) == (2, 4));
+    agent.wait_for_rule("svc", |report| report["ready"] == 6);
+
+    first.0.state().throttle = Some(600);
+    wait_until("the first to go silent", || first.0.state().throttle.is_none());
+    second.0.state().resize(1);
+    wait_until("the second to grow again", || second.size() == 4);
+}
+
+#[test]
 fn a_stock_out_is_named_and_a_shrink_takes_the_failed_machines_first() {
     on_each_cloud(|subject, cloud| {
         cloud.state().stock = 2;

@@ -83,8 +83,10 @@ fn tokens_tenants_parameters_signatures_and_proxies_reach_the_server() {
             .env("AWS_SECRET_ACCESS_KEY", "key"),
         &["AWS4-HMAC-SHA256 Credential=id/", "/eu-west-1/aps/aws4_request"],
     );
-    let proxied = webhook.rules("prometheus: {url: 'http://localhost:1'}", QUEUE);
-    sent(proxied.env("HTTP_PROXY", &server.url).env("NO_PROXY", "127.0.0.1"), &["localhost:1"]);
+    let behind = answering("0", &[]);
+    let url = behind.url.replace("127.0.0.1", "localhost");
+    let proxied = webhook.rules(&format!("prometheus: {{url: '{url}'}}"), QUEUE);
+    sent(proxied.env("HTTP_PROXY", &server.url).env("NO_PROXY", "127.0.0.1"), &["localhost:"]);
 }
 
 #[test]

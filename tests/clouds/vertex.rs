@@ -4,10 +4,12 @@ use gpuscale_tests::{Prometheus, wait_until};
 use serde_json::json;
 
 use crate::fakes::google::{CPU, Vertex};
+use crate::fakes::{Fake, Reply};
 use crate::{ONCE, Subject, now};
 
 const DUTY_CYCLE: &str = "signals: [duty_cycle: 60%]";
 const BY_DEFAULT: &str = "null";
+const QUARTER_OF_AN_L4: f64 = (6u64 << 30) as f64;
 
 #[test]
 fn by_default_vertexs_own_autoscaler_is_set_to_the_rule_with_no_source_of_readings() {
@@ -25,8 +27,9 @@ fn by_default_vertexs_own_autoscaler_is_set_to_the_rule_with_no_source_of_readin
     }
     assert_eq!((vertex.0.state().cloud.writes, vertex.0.state().available()), (0, 2));
 
+    let down = Fake::start((), |(), _| Reply::of(503, json!({})));
     let agent = vertex
-        .rules("prometheus: {url: 'http://127.0.0.1:1', metrics: vertex}", DUTY_CYCLE)
+        .rules(&format!("prometheus: {{url: '{}', metrics: vertex}}", down.url), DUTY_CYCLE)
         .start("");
     agent.wait_for_rule("svc", |report| report["ready"] == 4);
     agent.let_pass("svc", 1.0);
@@ -65,9 +68,10 @@ fn a_redeploy_is_set_again_a_follower_writes_nothing_and_another_writer_is_left_
 /// Two replicas at 92% and an idle one of another model, sampled each minute until six minutes ago.
 fn late_readings() -> Prometheus {
     let mut history = String::new();
-    for (metric, values) in
-        [("duty_cycle", [0.92, 0.92, 0.0]), ("memory_bytes_used", [6e9, 6e9, 0.0])]
-    {
+    for (metric, values) in [
+        ("duty_cycle", [0.92, 0.92, 0.0]),
+        ("memory_bytes_used", [QUARTER_OF_AN_L4, QUARTER_OF_AN_L4, 0.0]),
+    ] {
         for (replica, (model, value)) in [77, 77, 1].into_iter().zip(values).enumerate() {
             let series = format!(
                 r#"aiplatform_googleapis_com:prediction_online_accelerator_{metric}{{endpoint_id="4242",deployed_model_id="{model}",replica_id="r{replica}"}}"#
@@ -86,7 +90,7 @@ fn on_readings_six_minutes_late_the_floor_is_raised_once_across_a_restart_and_th
     vertex.0.state().monitoring = monitoring.url();
     vertex.0.state().cloud.slow = true;
     let source = format!(
-        "prometheus: {{url: '{}/v1/projects/p/location/global/prometheus', auth: google, metrics: vertex, gpu_memory: {{4242: 24GB}}}}",
+        "prometheus: {{url: '{}/v1/projects/p/location/global/prometheus', auth: google, metrics: vertex, gpu_memory: {{4242: 24GiB}}}}",
         vertex.0.url
     );
     let rules = vertex.rules(&source, "signals: [duty_cycle: 60%, memory: 90%]");

@@ -58,7 +58,7 @@ fn rule_line(report: &RuleReport) -> String {
         Some((now, desired)) if now != desired => {
             format!("{rule}: {now} -> {desired}{}\n  {reason}", remark(outcome))
         }
-        Some((now, _)) => format!("{rule}: stays at {now}\n  {reason}"),
+        Some((now, _)) => format!("{rule}: stays at {now}{}\n  {reason}", remark(outcome)),
         None => format!("{rule}: unknown size\n  {reason}"),
     }
 }

@@ -83,7 +83,7 @@ impl Config {
             let Some(index) = index.and_then(|index| index.parse::<u32>().ok()) else { continue };
             if field("LoadState") == "not-found" {
                 let message = format!(
-                    "there is no {}.service; install it, or check `unit`",
+                    "there is no {}.service; check `unit`, or install it",
                     self.instance("")
                 );
                 return Err(Fault::new(FaultKind::Gone, message));

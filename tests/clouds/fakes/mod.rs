@@ -59,7 +59,8 @@ impl<S: Send + 'static> Fake<S> {
         let fake = Self { url: url.clone(), state: state.clone(), server: server.clone() };
         std::thread::spawn(move || {
             for mut raw in server.incoming_requests() {
-                let whole = reqwest::Url::parse(&format!("{url}{}", raw.url())).unwrap();
+                let whole =
+                    reqwest::Url::parse(&url).and_then(|base| base.join(raw.url())).unwrap();
                 let headers = raw
                     .headers()
                     .iter()

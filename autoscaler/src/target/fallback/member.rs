@@ -28,7 +28,7 @@ pub(super) struct Member {
     pub(super) ours: Option<u32>,
     /// A size that was sent but not yet seen, and the reads left to see it.
     pub(super) sent: Option<(u32, u8)>,
-    /// The last write was refused for lack of stock or quota.
+    /// It has just refused to grow, and asking again would not help.
     refused: bool,
     reads: Pause,
     writes: Pause,
@@ -90,12 +90,12 @@ impl Member {
         })
     }
 
-    pub(super) fn pool(&self, seen: &Status) -> Pool {
+    pub(super) fn pool(&mut self, seen: &Status) -> Pool {
         let Bounds { min, max } = match self.unreadable {
             Some(_) => Bounds { min: seen.asked, max: seen.asked },
             None => self.bounds,
         };
-        let stuck = self.refused || seen.shortage.is_some();
+        let stuck = std::mem::take(&mut self.refused) || seen.shortage.is_some();
         let stuck_at = stuck.then(|| seen.asked.min(seen.staying().count() as u32));
         Pool { capacity: self.capacity, min, max, asked: seen.asked, ready: seen.ready, stuck_at }
     }
@@ -106,7 +106,9 @@ impl Member {
         let written = within(DEADLINE, self.target.apply(&change)).await;
         self.writes.after(&written, FaultKind::is_worth_a_pause);
         let failure = written.as_ref().err().map(|fault| fault.kind);
-        self.refused = matches!(failure, Some(FaultKind::StockOut | FaultKind::Quota));
+        use FaultKind::{Denied, Invalid, Quota, StockOut};
+        self.refused =
+            change.surplus() == 0 && matches!(failure, Some(StockOut | Quota | Denied | Invalid));
         if failure.is_none_or(FaultKind::may_have_landed) {
             self.sent = Some((change.size, STALE_READS));
         }

@@ -54,7 +54,8 @@ impl Fallback {
     /// Brings each member to its share, and says what it wrote.
     async fn share_out(&mut self, change: &Change<'_>) -> Result<Vec<String>, Fault> {
         let parts = self.parts(change.seen);
-        let pools: Vec<_> = self.members.iter().zip(&parts).map(|(m, part)| m.pool(part)).collect();
+        let pools: Vec<_> =
+            self.members.iter_mut().zip(&parts).map(|(m, part)| m.pool(part)).collect();
         self.spread.observe(change.time, &pools, self.patience);
         let sizes = self.spread.split(change.size, &pools);
         let mut writes = Vec::new();

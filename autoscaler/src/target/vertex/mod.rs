@@ -23,6 +23,8 @@ const WRITE: &str = "aiplatform.endpoints.deploy";
 const MOST_REPEATS: u32 = 3;
 const YIELD_SECONDS: f64 = 1800.0;
 const RETRY_SECONDS: f64 = 300.0;
+/// From the write, which may itself run for half an hour.
+const FAILURE_SHOWN_SECONDS: f64 = 3600.0;
 
 struct Vertex {
     config: Config,
@@ -183,6 +185,8 @@ impl Target for Vertex {
     async fn status(&mut self) -> Result<Status, Fault> {
         // The operation first, so that the model is never older than its end.
         self.follow_operation().await?;
+        let age = self.memory.last.as_ref().map(|last| crate::clock::now() - last.time);
+        self.failure.take_if(|_| age > Some(FAILURE_SHOWN_SECONDS));
         let model = self.model().await?;
         let settings = self.pending().map_or(model.settings(), |(_, settings)| settings);
         self.settings = Some(settings);
@@ -209,7 +213,13 @@ impl Target for Vertex {
     }
 
     async fn apply(&mut self, change: &Change<'_>) -> Result<(), Fault> {
-        self.tend(change).await.map(drop)
+        let unchanged = || {
+            Fault::new(
+                FaultKind::Withheld,
+                "Vertex is already as near to that size as it can be set",
+            )
+        };
+        self.tend(change).await?.map(drop).ok_or_else(unchanged)
     }
 
     async fn tend(&mut self, change: &Change<'_>) -> Result<Option<String>, Fault> {
