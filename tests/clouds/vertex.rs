@@ -25,7 +25,8 @@ fn by_default_vertexs_own_autoscaler_is_set_to_the_rule_with_no_source_of_readin
     for hands_off in ["mode: observe", "paused: true"] {
         vertex.rules("", &format!("{DUTY_CYCLE}, {hands_off}")).run(ONCE).says(0, &[]);
     }
-    assert_eq!((vertex.0.state().cloud.writes, vertex.0.state().available()), (0, 2));
+    assert_eq!(vertex.0.state().cloud.writes, 0);
+    assert_eq!(vertex.0.state().available(), 2);
 
     let down = Fake::start((), |(), _| Reply::of(503, json!({})));
     let agent = vertex
