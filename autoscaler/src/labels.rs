@@ -39,6 +39,8 @@ impl<N: Into<Box<str>>, V: Into<Box<str>>> FromIterator<(N, V)> for Labels {
     }
 }
 
+gpuscale_engine::schema!(Labels, {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}});
+
 impl<'de> Deserialize<'de> for Labels {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Pairs;
@@ -73,7 +75,9 @@ pub(crate) fn quoted(text: &str) -> String {
 }
 
 /// A name that can stand unquoted in PromQL.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize, schemars::JsonSchema,
+)]
 #[serde(try_from = "String")]
 pub(crate) struct LabelName(String);
 

@@ -164,3 +164,22 @@ fn a_bad_replay_line_names_its_line_and_field() {
         );
     }
 }
+
+#[test]
+fn the_shipped_schema_is_current_and_each_command_gets_a_man_page() {
+    let folder = tempfile::tempdir().unwrap();
+    assert!(command(folder.path(), "generate .").status().unwrap().success());
+    let read = |path: &Path| std::fs::read_to_string(path).unwrap();
+    let shipped = Path::new(env!("CARGO_MANIFEST_DIR")).join("../rules/schema.json");
+    assert!(
+        read(&folder.path().join("schema.json")) == read(&shipped),
+        "run `gpuscale generate DIR`, and copy DIR/schema.json to rules/"
+    );
+    for file in [
+        "gpuscale/gpuscale-run.1",
+        "gpuscale/gpuscale.bash",
+        "gpuscale-exporter/gpuscale-exporter.1",
+    ] {
+        assert!(read(&folder.path().join(file)).contains("listen"), "{file}");
+    }
+}

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::units::{Ratio, Seconds};
@@ -15,7 +16,7 @@ const IDLE_BELOW: f64 = 0.02;
 const AT_ONCE_SECONDS: f64 = 60.0;
 
 /// `mass_idle: {share: 50%, min_gpus: 32, hold: 10m}`
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct MassIdle {
     /// Of the GPUs that were busy.

@@ -99,12 +99,9 @@ fn nothing_shrinks_with_prometheus_stopped_or_the_exporter_gone() {
     assert_eq!(service.cluster.replicas("vision"), 2);
     assert_eq!(agent.metrics().get("gpuscale_signal_value"), None);
 
-    service.prometheus.restart();
-    service.prometheus.wait_for("time() - timestamp(gpu_up) < 1");
-    agent.wait_for_rule("vision", |report| {
-        report["reason"].as_str().unwrap().contains("duty_cycle 60% on")
-    });
+    // It dies unseen, so its last samples are not marked stale.
     service.exporter.process.kill();
+    service.prometheus.restart();
     agent.wait_for_reason("vision", "is the exporter running");
     let blind = agent.let_pass("vision", WINDOW + 1.0);
     assert_eq!(

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -28,7 +29,7 @@ const ROUND: Duration = Duration::from_secs(2);
 /// A file lock lasts as long as the process.
 const FOREVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum ElectionConfig {
     Kubernetes {

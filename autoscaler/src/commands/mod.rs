@@ -2,6 +2,7 @@
 
 mod check;
 mod discover;
+mod generate;
 mod init;
 mod plan;
 mod release;
@@ -63,6 +64,8 @@ enum Command {
     Status(status::Options),
     /// Free the jobs that wait for a stopped agent, and restore the floors that it raised
     Release(release::Options),
+    /// Write man pages, shell completions and the rule files' JSON Schema
+    Generate(generate::Options),
 }
 
 /// How a command that ran to its end came out. It has already said why.
@@ -91,6 +94,7 @@ pub fn main() -> ExitCode {
         Command::Demo(options) => block_on(options.run()),
         Command::Report(options) => block_on(options.run()),
         Command::Init(options) => block_on(options.run()),
+        Command::Generate(options) => options.run(),
         Command::Run(options) => block_on(options.run()),
         Command::Check(options) => block_on(options.run()),
         Command::Plan(options) => block_on(options.run()),

@@ -21,6 +21,7 @@ use gpuscale_engine::units::Seconds;
 pub(crate) use path::LocalPath;
 pub(crate) use routing::Routing;
 pub(crate) use scaling::ScalingRule;
+use schemars::JsonSchema;
 use serde::Deserialize;
 pub(crate) use signal::Probe;
 
@@ -34,7 +35,7 @@ const DEFAULT_INTERVAL: Seconds = Seconds(15.0);
 const SHORTEST_INTERVAL: Seconds = Seconds(0.1);
 
 /// One rule file. Every section is optional.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct RuleFile {
     /// The version of this format: 1.
@@ -59,6 +60,15 @@ struct RuleFile {
     #[serde(default)]
     tiers: Vec<routing::TierKeys>,
     routing: Option<routing::RoutingKeys>,
+}
+
+/// The JSON Schema of a rule file, in the draft that editors' YAML support knows best.
+pub(crate) fn schema() -> serde_json::Value {
+    let mut schema = schemars::generate::SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<RuleFile>();
+    schema.insert("title".into(), "gpuscale rule file".into());
+    schema.to_value()
 }
 
 #[derive(Clone, Debug)]

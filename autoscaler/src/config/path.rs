@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 thread_local! {
@@ -17,7 +18,7 @@ pub(super) fn parsing<T>(file: &str, parse: impl FnOnce() -> T) -> T {
     parsed
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(from = "PathBuf")]
 pub(crate) struct LocalPath(pub(crate) PathBuf);
 

@@ -9,6 +9,7 @@ use gpuscale_engine::routing::{
 };
 use gpuscale_engine::spelling;
 use gpuscale_engine::units::{Bytes, Seconds};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::files::{At, Files, refuse_repeats};
@@ -17,7 +18,7 @@ use crate::labels::LabelName;
 use crate::queue::{KubernetesTier, QueueConfig, SlurmTier, TierPlaces};
 
 /// GPUs of one model and price. State a catalogue `gpu`, or `memory` and the rest.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TierKeys {
     name: String,
@@ -35,7 +36,7 @@ pub(super) struct TierKeys {
     slurm: Option<SlurmTier>,
 }
 
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RoutingKeys {
     #[serde(default)]
@@ -61,7 +62,7 @@ pub(super) struct RoutingKeys {
     node_label: Option<LabelName>,
 }
 
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct RuleKeys {
     name: String,
@@ -70,7 +71,7 @@ struct RuleKeys {
     tiers: Vec<String>,
 }
 
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct LimitKeys {
     name: String,

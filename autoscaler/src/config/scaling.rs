@@ -8,6 +8,7 @@ use gpuscale_engine::scaling::{
     Bounds, BudgetShare, Damping, Fallback, Mode, Rule, ScaleToZero, Schedule,
 };
 use gpuscale_engine::units::Seconds;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Config;
@@ -19,7 +20,7 @@ use crate::source::{GpuChoice, GpuMetric};
 use crate::target::{Choice, Preferences, ReadyProbe, TargetConfig};
 
 /// One service's scaling rule.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RuleKeys {
     pub(super) name: String,

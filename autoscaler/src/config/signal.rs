@@ -4,6 +4,7 @@ use gpuscale_engine::routing::Settings;
 use gpuscale_engine::scaling::{DutyCycle, Empty, Measures, Signal, SignalKind, Threshold};
 use gpuscale_engine::spelling;
 use gpuscale_engine::units::Ratio;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::files::At;
@@ -12,7 +13,7 @@ use crate::labels::LabelName;
 use crate::source::{GpuMetric, Server, ServerMetric};
 
 /// What to read (`duty_cycle`, `memory`, `metric`, `query`, `preset` or `tier_demand`), and what to aim for.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SignalKeys {
     name: Option<String>,

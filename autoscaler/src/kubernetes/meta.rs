@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use super::PREFIX;
@@ -59,7 +60,7 @@ impl fmt::Display for Time {
 }
 
 /// An object's name from a rule file, checked so that it is safe in a URL.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub(crate) struct Name(String);
 

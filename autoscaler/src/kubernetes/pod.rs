@@ -1,6 +1,7 @@
 //! Pods: what they ask for, where they may run, and whether they serve.
 
 use gpuscale_engine::routing::Resources;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Metadata, Object, ROUTE_LABEL, Selector, Time, quantity};
@@ -233,7 +234,7 @@ pub(crate) struct Taint {
     effect: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Toleration {
     #[serde(skip_serializing_if = "String::is_empty")]

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue};
 use reqwest::{Certificate, ClientBuilder, Identity, Request, RequestBuilder};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::secret::{Secret, Text, read_file};
@@ -13,7 +14,7 @@ use crate::config::LocalPath;
 use crate::credentials::Cloud;
 use crate::fault::Fault;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum Auth {
     Bearer(Secret),
@@ -64,7 +65,7 @@ impl Auth {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Tls {
     /// The only authorities to trust, in place of the system's.
@@ -100,8 +101,9 @@ impl Tls {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "BTreeMap<String, Text>")]
+#[schemars(with = "BTreeMap<String, Text>")]
 pub(crate) struct Headers(pub(crate) Vec<(HeaderName, Text)>);
 
 impl TryFrom<BTreeMap<String, Text>> for Headers {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 
@@ -10,8 +11,9 @@ use crate::config::LocalPath;
 use crate::fault::{Fault, FaultKind};
 
 /// `{file: PATH}` or `{env: NAME}`. It is read at each use, so it can be rotated.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Text")]
+#[schemars(with = "Text")]
 pub(crate) enum Secret {
     File(LocalPath),
     Env(String),
@@ -62,6 +64,8 @@ impl TryFrom<Text> for Secret {
         }
     }
 }
+
+gpuscale_engine::schema!(Text, {"type": ["string", "object"], "description": "{file: PATH} or {env: NAME}; plain text only where it is no secret"});
 
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

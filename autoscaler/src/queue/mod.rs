@@ -9,6 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use gpuscale_engine::routing::{Cluster, Job, TierId};
 pub(crate) use kubernetes::KubernetesTier;
+use schemars::JsonSchema;
 use serde::Deserialize;
 pub(crate) use slurm::SlurmTier;
 
@@ -95,7 +96,7 @@ pub(crate) struct TierPlaces {
     pub(crate) slurm: Option<SlurmTier>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum QueueConfig {
     Kubernetes(kubernetes::KubernetesQueueConfig),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use tokio::time::Instant;
@@ -21,10 +22,14 @@ const SCRAPE_DEADLINE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// `"http://gpu1:9445"`, or `{url: "http://gpu1:9445", labels: {pool: vision}}`.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct ExporterConfig(LongForm);
+#[derive(Clone, Debug, PartialEq, JsonSchema)]
+pub(crate) struct ExporterConfig(#[schemars(schema_with = "either_form")] LongForm);
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+fn either_form(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"anyOf": [generator.subschema_for::<Address>(), generator.subschema_for::<LongForm>()]})
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct LongForm {
     url: Address,

@@ -28,12 +28,13 @@ impl Period {
 }
 
 /// One series for each GPU that was the rule's. Past replicas are known only by the form of their names.
-fn own_gpus(
+async fn own_gpus(
     prometheus: &Prometheus,
     rule: &ScalingRule,
     metric: GpuMetric,
-    window: Window,
+    period: Period,
 ) -> Result<String, Fault> {
+    let window = period.window(rule);
     let queries = prometheus.queries.narrowed(&rule.gpus.matchers);
     match (&rule.gpus.replica_label, rule.target.replica_pattern(), rule.target.namespace()) {
         _ if !rule.gpus.matchers.is_empty() => Ok(queries.mean(metric, window)),
@@ -41,7 +42,28 @@ fn own_gpus(
             .matching(label.as_str(), &format!("{pattern}([.:].*)?"))
             .mean(metric, window)),
         (None, Some(pattern), Some(namespace)) => {
-            Ok(queries.owned_by(&queries.mean(metric, window), namespace, &pattern))
+            // Asking first which GPUs those were spares the server the whole fleet's past, for each rule.
+            let (owners, label) = (queries.owners(namespace, &pattern), queries.uuid_label());
+            let seconds = (period.end - period.start).ceil();
+            let ever: Vec<_> =
+                owners.iter().map(|owner| format!("last_over_time({owner}[{seconds}s])")).collect();
+            let held = prometheus
+                .range(
+                    &format!("count by ({label}) ({})", ever.join(" or ")),
+                    (period.end, period.end),
+                    1.0,
+                    &|_| {},
+                )
+                .await?;
+            let as_pattern =
+                |uuid: &str| uuid.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', ".");
+            let uuids: Vec<_> =
+                held.keys().filter_map(|labels| labels.get(label)).map(as_pattern).collect();
+            let mean = queries.matching(label, &uuids.join("|")).mean(metric, window);
+            Ok(format!(
+                "({mean}) and on ({label}, mig_instance, GPU_I_ID) ({})",
+                owners.join(" or ")
+            ))
         }
         _ => Err(Fault::invalid(
             "its past GPUs cannot be told from others'; give the rule `gpus` matchers",
@@ -68,7 +90,7 @@ pub(crate) async fn duty_cycle(
     period: Period,
     progress: &(dyn Fn(f64) + Sync),
 ) -> Result<Vec<PastPoint>, Fault> {
-    let gpus = own_gpus(prometheus, rule, GpuMetric::DutyCycle, period.window(rule))?;
+    let gpus = own_gpus(prometheus, rule, GpuMetric::DutyCycle, period).await?;
     let means =
         points(prometheus, &format!("avg({gpus})"), period, &|done| progress(done / 2.0)).await?;
     let counts =
@@ -95,7 +117,7 @@ pub(crate) async fn per_replica(
 ) -> Result<Option<Vec<f64>>, Fault> {
     let window = period.window(rule);
     let each = match (probe, rule.target.replica_pattern()) {
-        (Probe::Gpu(metric), _) => own_gpus(prometheus, rule, *metric, window)?,
+        (Probe::Gpu(metric), _) => own_gpus(prometheus, rule, *metric, period).await?,
         (Probe::Query { promql, replica_label: Some(_) }, _) => promql.clone(),
         (Probe::Preset { server, metric, replica_label }, Some(pattern)) => {
             let label = replica_label.as_ref().map_or("pod", LabelName::as_str);

@@ -19,6 +19,7 @@ use exporters::Exporters;
 pub(crate) use fleet::{Fleet, identity as gpu_identity};
 pub(crate) use presets::{Server, ServerMetric};
 pub(crate) use prometheus::{Prometheus, PrometheusConfig};
+use schemars::JsonSchema;
 use serde::Deserialize;
 pub(crate) use survey::Survey;
 
@@ -26,7 +27,7 @@ use crate::config::{Config, Probe};
 use crate::fault::Fault;
 use crate::labels::Labels;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum GpuMetric {
     DutyCycle,

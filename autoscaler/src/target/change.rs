@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuscale_engine::capacity::{self, Candidate};
 use gpuscale_engine::scaling::Bounds;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Replica, Status};
@@ -27,7 +28,7 @@ pub(crate) struct Change<'a> {
 }
 
 /// `remove: any` or `remove: idlest`: who chooses the replicas that a shrink takes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Removal {
     /// The target does.

@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use gpuscale_engine::scaling::Rule;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::process::Command;
@@ -12,7 +13,7 @@ use crate::agent::Permit;
 use crate::config::{LocalPath, ScalingRule};
 use crate::fault::Fault;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Config {
     status: Arguments,
@@ -26,8 +27,9 @@ pub(crate) struct Config {
 }
 
 /// A program and its arguments.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<String>")]
+#[schemars(with = "Vec<String>")]
 struct Arguments(String, Vec<String>);
 
 impl TryFrom<Vec<String>> for Arguments {

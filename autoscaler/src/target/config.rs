@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use gpuscale_engine::scaling::Rule;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::fallback::Preferences;
@@ -50,7 +51,7 @@ pub(crate) struct Traits {
 
 macro_rules! providers {
     ($($variant:ident in $module:ident if $feature:literal,)*) => {
-        #[derive(Clone, Debug, PartialEq, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
         #[serde(rename_all = "snake_case")]
         pub(crate) enum TargetConfig {
             Kubernetes(super::kubernetes::Workload),
@@ -78,7 +79,7 @@ macro_rules! providers {
             mod $module {
                 use super::*;
 
-                #[derive(Clone, Debug, PartialEq)]
+                #[derive(Clone, Debug, PartialEq, JsonSchema)]
                 pub(crate) enum Config {}
 
                 impl<'de> Deserialize<'de> for Config {

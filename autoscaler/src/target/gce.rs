@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use gpuscale_engine::scaling::Rule;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
@@ -20,15 +21,16 @@ const READ: &str = "compute.instanceGroupManagers.get";
 const WRITE: &str = "compute.instanceGroupManagers.update";
 const MOST_DELETIONS: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Keys")]
+#[schemars(with = "Keys")]
 pub(crate) struct Config {
     keys: Keys,
     /// `projects/P/zones/Z` or `projects/P/regions/R`.
     place: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Keys {
     project: Id,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::StreamExt;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Replica, ReplicaState, Status};
@@ -17,7 +18,7 @@ const PROBES_AT_ONCE: usize = 128;
 /// A saturated server misses a probe now and then, and its reading is the one that matters most.
 const MISSES_ALLOWED: u32 = 2;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ReadyProbe {
     /// A replica is ready while this address answers with success.
@@ -27,8 +28,9 @@ pub(crate) enum ReadyProbe {
 }
 
 /// An address with `{name}`, `{address}` or `{index}` in it.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub(crate) struct Template(String);
 
 impl TryFrom<String> for Template {

@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use gpuscale_engine::scaling::Rule;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -15,8 +16,9 @@ use crate::net::Address;
 const SAGEMAKER: Service = Service("sagemaker", "SageMaker");
 const AUTOSCALER: Service = Service("application-autoscaling", "AnyScaleFrontendService");
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Keys")]
+#[schemars(with = "Keys")]
 pub(crate) struct Config {
     region: Id,
     subject: Subject,
@@ -29,7 +31,7 @@ enum Subject {
     Component(String),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Keys {
     region: Id,

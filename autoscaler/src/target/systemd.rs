@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use async_trait::async_trait;
 use gpuscale_engine::scaling::Rule;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::process::Command;
 
@@ -19,7 +20,7 @@ const PHRASES: &[(&str, FaultKind)] =
     &[("Access denied", FaultKind::Denied), ("authentication required", FaultKind::Denied)];
 const PERMISSION: &str = "org.freedesktop.systemd1.manage-units for these units, in a polkit rule";
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Config {
     /// `model`, `model@` or `model@.service`.
@@ -29,8 +30,9 @@ pub(crate) struct Config {
     user: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 struct Template(Id);
 
 impl TryFrom<String> for Template {

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use aws_lc_rs::hmac;
 use gpuscale_engine::scaling::Rule;
 use http::Method;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -17,7 +18,7 @@ use crate::net::{Address, Auth, Client, Headers, Secret, Tls};
 const PHRASES: &[(&str, FaultKind)] =
     &[("stock_out", FaultKind::StockOut), ("quota", FaultKind::Quota), ("busy", FaultKind::Busy)];
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Config {
     url: Address,

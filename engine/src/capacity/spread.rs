@@ -1,5 +1,6 @@
 //! One size over several targets in order of preference, when some cannot deliver.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::round_up;
@@ -19,7 +20,7 @@ pub struct Pool {
 }
 
 /// `stock_out: {after: 10m, retry: 30m}`
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Patience {
     /// How long a target may deliver nothing, without saying why, before it counts as out of stock.

@@ -1,5 +1,6 @@
 //! GPU models: what each can hold and compute.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::job::{Interconnect, Precision};
@@ -7,7 +8,7 @@ use crate::spelling;
 use crate::units::Bytes;
 
 /// One GPU model. Rates are dense tensor TFLOPS, without the doubling for sparsity.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GpuModel {
     pub name: String,

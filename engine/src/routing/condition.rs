@@ -1,11 +1,13 @@
 //! The `when` of a routing rule or a limit.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, IntoDeserializer, SeqAccess, Visitor};
 
@@ -13,7 +15,7 @@ use super::job::{Interconnect, Job, Kind, Method, Precision};
 use crate::units::{self, Bytes, Count, Seconds};
 
 /// Every stated field must match. A field that the job does not state matches nothing.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct When {
     name: Option<AnyOf<Pattern>>,
@@ -120,6 +122,26 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for AnyOf<T> {
         deserializer.deserialize_any(OneOrMany(PhantomData))
     }
 }
+
+impl<T: JsonSchema> JsonSchema for AnyOf<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("AnyOf{}", T::schema_name()).into()
+    }
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>()]})
+    }
+}
+
+impl<T> JsonSchema for Range<T> {
+    fn schema_name() -> Cow<'static, str> {
+        "Comparison".into()
+    }
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "number"], "description": "a value, or comparisons such as \">= 7B and < 70B\""})
+    }
+}
+
+crate::schema!(Pattern, {"type": ["string", "number", "boolean"], "description": "text, in which * is anything; != negates it"});
 
 /// Text in which `*` stands for anything; a leading `!=` negates it.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -41,7 +41,7 @@ macro_rules! keyword {
             }
         }
 
-        crate::deserialize_from_scalar!($name, $what);
+        crate::deserialize_from_scalar!($name, $what, $name::WORDS);
     };
 }
 

@@ -46,10 +46,27 @@ where
     deserializer.deserialize_any(Scalar(expected, PhantomData))
 }
 
-/// Implements `Deserialize` for a type through its `FromStr`.
+/// Gives a type with a hand-written `Deserialize` its JSON Schema.
+#[macro_export]
+macro_rules! schema {
+    ($type:ty, $($schema:tt)+) => {
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($($schema)+)
+            }
+        }
+    };
+}
+
+/// Implements `Deserialize` and `JsonSchema` for a type through its `FromStr`. An editor offers the examples.
 #[macro_export]
 macro_rules! deserialize_from_scalar {
-    ($type:ty, $expected:literal) => {
+    ($type:ty, $expected:literal $(, $examples:expr)?) => {
+        $crate::schema!($type, {"type": ["string", "number"], "description": $expected $(, "examples": $examples)?});
+
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 $crate::units::from_scalar(deserializer, $expected)

@@ -15,6 +15,7 @@ use item::Item;
 use listing::Lister;
 use objects::{BatchJob, Node};
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Action, Listing, Queue, TierPlaces};
@@ -29,14 +30,14 @@ const PACE: Duration = Duration::from_secs(2);
 /// Longer than the API server takes to give up on a request.
 const IN_DOUBT_SECONDS: f64 = 70.0;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct KubernetesQueueConfig {
     /// Left out: every namespace.
     namespace: Option<Name>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct KubernetesTier {
     node_selector: Labels,

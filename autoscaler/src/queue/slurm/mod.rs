@@ -13,6 +13,7 @@ use comment::Record;
 use gpuscale_engine::routing::Job;
 use listing::Lister;
 use records::{JobRecord, NodeRecord};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Action, Listing, Queue, TierPlaces};
@@ -20,7 +21,7 @@ use crate::agent::Permit;
 use crate::fault::{Fault, FaultKind};
 use crate::finding::Finding;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SlurmConfig {
     /// slurmrestd. Left out: `squeue` and `scontrol` on the `PATH`.
@@ -29,7 +30,7 @@ pub(crate) struct SlurmConfig {
     release: Release,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Release {
     /// A held job gains no age in Slurm, so it is released to wait in its tier's partition.
@@ -40,7 +41,7 @@ enum Release {
 }
 
 /// A partition, a node feature, or both.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SlurmTier {
     partition: Option<String>,

@@ -9,6 +9,7 @@ use std::time::Duration;
 use gpuscale_engine::units::{Bytes, Seconds};
 use queries::Queries;
 pub(crate) use reply::Range;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
@@ -26,7 +27,7 @@ const RANGE_DEADLINE: Duration = Duration::from_secs(120);
 /// Prometheus refuses more than 11,000 points in one series.
 const POINTS_PER_QUERY: f64 = 10_000.0;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PrometheusConfig {
     /// With any path prefix.

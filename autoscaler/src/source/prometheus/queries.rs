@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuscale_engine::units::{Bytes, Seconds};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::labels::{Labels, quoted};
@@ -17,7 +18,7 @@ const VERTEX_DUTY_CYCLE: &str =
 const VERTEX_MEMORY: &str =
     "aiplatform_googleapis_com:prediction_online_accelerator_memory_bytes_used";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Schema {
     /// gpuscale-exporter's series.
@@ -97,21 +98,25 @@ impl Queries {
         };
         let age = |name| format!("time() - timestamp({})", self.select(name, ""));
         let selected: Vec<_> = self.selected.iter().map(String::as_str).collect();
+        // A Prometheus that restarts marks nothing stale, so a dead exporter's last samples would linger.
+        let inventory = |ages: String| {
+            by(
+                "min",
+                &selected,
+                format!("({ages}) unless on (job, instance) {} == 0", self.select("up", "")),
+            )
+        };
         Some(match (question, self.schema) {
             // A GPU in MIG mode is its instances.
             (GpuQuestion::Inventory, Schema::Gpuscale) => {
                 let (whole, instances) = (age("gpu_up"), age("gpu_mig_info"));
-                by(
-                    "min",
-                    &selected,
-                    format!("{whole} unless on (uuid) ({instances}) or {instances}"),
-                )
+                inventory(format!("{whole} unless on (uuid) ({instances}) or {instances}"))
             }
-            (GpuQuestion::Inventory, Schema::Dcgm) => by(
-                "min",
-                &selected,
-                format!("{} or {}", age("DCGM_FI_DEV_GPU_UTIL"), age("DCGM_FI_DEV_FB_USED")),
-            ),
+            (GpuQuestion::Inventory, Schema::Dcgm) => inventory(format!(
+                "{} or {}",
+                age("DCGM_FI_DEV_GPU_UTIL"),
+                age("DCGM_FI_DEV_FB_USED")
+            )),
             (GpuQuestion::Inventory, Schema::Vertex) => {
                 let kept = [&selected[..], &["endpoint_id", "deployed_model_id"]].concat();
                 by("min", &kept, as_one_gpu(&age(VERTEX_DUTY_CYCLE)))
@@ -201,22 +206,24 @@ impl Queries {
         }
     }
 
-    /// Narrows `expression` to the GPUs of pods whose name matches `pattern`.
-    pub(crate) fn owned_by(&self, expression: &str, namespace: &str, pattern: &str) -> String {
-        let owner = |[its_namespace, its_pod]: [&str; 2]| {
-            format!("{its_namespace}={},{its_pod}=~{}", quoted(namespace), quoted(pattern))
+    /// The label that tells GPUs apart.
+    pub(crate) fn uuid_label(&self) -> &'static str {
+        if self.schema == Schema::Gpuscale { "uuid" } else { "UUID" }
+    }
+
+    /// Selectors of the series that tie GPUs to pods whose name matches `pattern`.
+    pub(crate) fn owners(&self, namespace: &str, pattern: &str) -> Vec<String> {
+        let (name, spellings) = match self.schema {
+            Schema::Gpuscale => ("gpu_owner_info", &OWNER[..1]),
+            Schema::Dcgm | Schema::Vertex => ("DCGM_FI_DEV_FB_USED", &OWNER[1..]),
         };
-        match self.schema {
-            Schema::Gpuscale => format!(
-                "({expression}) and on (uuid, mig_instance) {}",
-                self.select("gpu_owner_info", &owner(OWNER[0]))
-            ),
-            Schema::Dcgm | Schema::Vertex => {
-                let either = [OWNER[1], OWNER[2]]
-                    .map(|labels| self.select("DCGM_FI_DEV_FB_USED", &owner(labels)));
-                format!("({expression}) and on (UUID, GPU_I_ID) ({})", either.join(" or "))
-            }
-        }
+        let select = |[its_namespace, its_pod]: &[&str; 2]| {
+            self.select(
+                name,
+                &format!("{its_namespace}={},{its_pod}=~{}", quoted(namespace), quoted(pattern)),
+            )
+        };
+        spellings.iter().map(select).collect()
     }
 
     /// A gauge's mean over the window, for series that have a recent sample.
@@ -251,7 +258,10 @@ mod tests {
                 .chain(means)
             {
                 let query = queries.about_gpus(question).unwrap_or_default();
-                let metrics = query.matches("gpu_").count() + query.matches("DCGM_").count();
+                let metrics = ["gpu_", "DCGM_", " up{"]
+                    .map(|name| query.matches(name).count())
+                    .iter()
+                    .sum::<usize>();
                 assert_eq!(query.matches(r#"{cluster="prod""#).count(), metrics, "{query}");
             }
         }

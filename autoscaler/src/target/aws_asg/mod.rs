@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use gpuscale_engine::scaling::{Bounds, Rule};
 use replies::{Activities, Activity, Group, Groups, Instance, Machine, Policies, Reservations};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -27,7 +28,7 @@ const REMOVALS_AT_ONCE: usize = 10;
 /// The most values that EC2 takes in a filter.
 const LOOKUPS_AT_ONCE: usize = 200;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Config {
     region: Id,

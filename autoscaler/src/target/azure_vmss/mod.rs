@@ -8,6 +8,7 @@ use api::Azure;
 use async_trait::async_trait;
 use gpuscale_engine::scaling::Rule;
 use http::Method;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -28,7 +29,7 @@ const REMOVE: &str = "Microsoft.Compute/virtualMachineScaleSets/delete/action";
 const WRITES_A_MINUTE: usize = 3;
 const LONGEST_POLL_GAP: Duration = Duration::from_secs(120);
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Config {
     subscription: Id,

@@ -2,13 +2,14 @@
 
 use gpuscale_engine::capacity::Patience;
 use gpuscale_engine::scaling::Rule;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::ScalingRule;
 use crate::target::config::{Provider, Traits};
 use crate::target::{Clients, Target, TargetConfig};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Choice {
     pub(super) target: TargetConfig,

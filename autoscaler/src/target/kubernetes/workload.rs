@@ -3,14 +3,16 @@
 use std::fmt;
 
 use gpuscale_engine::scaling::Rule;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::ScalingRule;
 use crate::kubernetes::Name;
 use crate::target::{Clients, Provider, Target, Traits};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Keys")]
+#[schemars(with = "Keys")]
 pub(crate) struct Workload {
     pub(crate) namespace: Name,
     pub(super) api_version: String,
@@ -19,7 +21,7 @@ pub(crate) struct Workload {
 }
 
 /// One of `deployment`, `statefulset` and `custom`.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Keys {
     #[serde(default = "Name::default_namespace")]
@@ -30,7 +32,7 @@ struct Keys {
     custom: Option<Custom>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Custom {
     api_version: String,

@@ -1,13 +1,14 @@
 //! How a rule file names a deployed model, and how the rule is carried out on it.
 
 use gpuscale_engine::scaling::{Rule, SignalKind};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::ScalingRule;
 use crate::net::Address;
 use crate::target::{Clients, Id, Provider, Target, Traits};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Config {
     pub(super) project: Id,
@@ -22,7 +23,7 @@ pub(crate) struct Config {
 }
 
 /// Vertex has no desired count, only the bounds and targets of its own autoscaler.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Control {
     /// Vertex sets the size, to the rule's duty-cycle target and inside the rule's bounds.

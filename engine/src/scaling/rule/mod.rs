@@ -7,6 +7,7 @@ mod validate;
 
 pub use amounts::{Amount, Level};
 pub use schedule::{Days, Schedule, TimeOfDay, Zone};
+use schemars::JsonSchema;
 use serde::Deserialize;
 pub use signal::{DutyCycle, Empty, Measures, Signal, SignalKind, Threshold};
 pub use validate::{Invalid, validate_budgets};
@@ -81,7 +82,7 @@ impl Rule {
 }
 
 /// `replicas: {min: 1, max: 20}`
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Bounds {
     #[serde(default = "one")]
@@ -94,7 +95,7 @@ fn one() -> u32 {
 }
 
 /// `mode: active`, `observe` or `grow_only`
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     #[default]
@@ -113,7 +114,7 @@ pub enum Mode {
 ///   policies: [{change: 2, per: 1m}, {change: 10%, per: 1m}]
 ///   select: min
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Damping {
     pub window: Option<Seconds>,
@@ -129,7 +130,7 @@ impl Damping {
 }
 
 /// `{change: 4, per: 1m}` or `{change: 50%, per: 1m}`
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Policy {
     pub change: Amount,
@@ -137,7 +138,7 @@ pub struct Policy {
 }
 
 /// Which policy applies: the one that allows the most change, the least, or no change at all.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Select {
     #[default]
@@ -147,7 +148,7 @@ pub enum Select {
 }
 
 /// `fallback: {after: 10m, replicas: 6}`: a floor once a signal has been absent that long.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Fallback {
     #[serde(default = "five_minutes")]
@@ -156,7 +157,7 @@ pub struct Fallback {
 }
 
 /// `scale_to_zero: {after: 15m}`: how long a rule with `min: 0` idles before its last replica goes.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ScaleToZero {
     #[serde(default = "five_minutes")]
@@ -174,7 +175,7 @@ fn five_minutes() -> Seconds {
 }
 
 /// An entry of the top-level `budgets`: `{name: h100s, gpus: 64, per_hour: 400}`, with either limit or both.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Budget {
     pub name: String,
@@ -184,7 +185,7 @@ pub struct Budget {
 }
 
 /// A rule's `budget: {name: h100s, priority: 10, gpus_per_replica: 2, price: 6.88}`.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BudgetShare {
     pub name: String,

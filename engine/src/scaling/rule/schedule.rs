@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
@@ -23,7 +24,7 @@ const DAY_NAMES: [&str; 7] =
 /// ```
 ///
 /// A range that passes midnight belongs to the day on which it starts.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Schedule {
     pub name: Option<String>,
@@ -100,6 +101,8 @@ fn day_number(text: &str) -> Result<usize, String> {
     (DAY_NAMES.iter().position(|name| text.len() >= 3 && name.starts_with(text)))
         .ok_or_else(|| spelling::unknown("day", text, DAY_NAMES))
 }
+
+crate::schema!(Days, {"type": ["string", "array"], "description": "days such as mon-fri or [sat, sun]"});
 
 impl<'de> Deserialize<'de> for Days {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
