@@ -215,13 +215,17 @@ fn what_a_target_cannot_do_is_refused_when_the_file_is_read() {
         ("target: {webhook: {url: 'http://127.0.0.1:1', secret: text}}".into(), "holds no secret"),
         ("target: {command: {status: [], scale: [a]}}".into(), "write a list"),
         (format!("target: {vertex}, ready: {{query: up}}"), "names no replicas"),
+        (
+            "target: {kubernetes: {deployment: a}}, ready: {http: 'http://{address}/'}".into(),
+            "readinessProbe",
+        ),
         (format!("targets: [{{target: {vertex}}}]"), "control: pin"),
         ("targets: [{target: {systemd: {unit: a}}, capacity: 0}]".into(), "between 0.01 and 100"),
         (
             "targets: [{target: {systemd: {unit: a}}}, {target: {systemd: {unit: a}}}]".into(),
             "already scales",
         ),
-    ] as [(String, &str); 9]
+    ] as [(String, &str); 10]
     {
         Rules::new(&rule_file("", &format!("{keys}, pin: 1")))
             .run("check rules.yaml")

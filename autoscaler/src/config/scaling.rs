@@ -178,6 +178,9 @@ impl ScalingRule {
             _ if traits.nameless && labelled => {
                 ("replica_label", "this target names no replicas; use `gpus`")
             }
+            (target, Some(ReadyProbe::Http(_))) if target.has_pods() => {
+                ("ready", "give the pods a `readinessProbe`, which is read already")
+            }
             (_, Some(ReadyProbe::Query(_))) if !labelled => {
                 ("ready", "a `ready` query needs the rule's `replica_label`")
             }
