@@ -42,6 +42,17 @@ fn a_shrink_takes_the_idlest_and_spares_the_unmeasured() {
 }
 
 #[test]
+fn a_regional_group_shrinks_evenly_over_its_zones() {
+    let (gce, exporter) = (Gce::start(), machines(&[0.1, 0.8, 0.2, 0.9]));
+    gce.0.state().resize(4);
+    let target = gce.target(true).replace("zone: z", "region: r, remove: idlest");
+    let keys = format!("target: {target}, pin: 2, replica_label: vm");
+    let rules = Rules::new(&rule_file(&format!("exporters: ['{}']", exporter.url), &keys));
+    gce.log_in(rules, true).run(ONCE).says(0, &["4 -> 2"]);
+    assert_eq!(gce.0.state().machines, [2, 3]);
+}
+
+#[test]
 fn systemd_stops_the_unit_on_the_idlest_gpu_and_reuses_its_number() {
     let (systemd, exporter) =
         (Systemd::start(), exporter_of("gpu", [("0".into(), 0.1), ("1".into(), 0.9)]));

@@ -139,3 +139,21 @@ fn an_exporter_and_an_agent_behind_a_private_authority_and_client_certificates()
     site.run(&format!("{status} --cert-file client.crt --key-file client.key"))
         .says(0, &["writing"]);
 }
+
+#[test]
+fn a_redirect_to_another_server_is_not_followed_and_an_endless_reply_is_cut_off() {
+    let (elsewhere, webhook) = (answering("20", &[]), Webhook::start());
+    let location = format!("{}/api/v1/query", elsewhere.url);
+    let redirecting = Fake::start((), move |(), _| {
+        Reply(307, String::new(), vec![("location", location.clone())])
+    });
+    let endless = Fake::start((), |(), _| Reply(200, " ".repeat(33 << 20), Vec::new()));
+    for (server, words) in
+        [(&redirecting, "is not followed"), (&endless, "over the limit of 32 MiB")]
+    {
+        let source =
+            format!("prometheus: {{url: '{}', headers: {{X-Scope-OrgID: tenant}}}}", server.url);
+        webhook.rules(&source, QUEUE).run("plan rules.yaml").says(0, &["stays at 2", words]);
+    }
+    assert_eq!(*elsewhere.state(), "");
+}

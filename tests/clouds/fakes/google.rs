@@ -8,6 +8,7 @@ use crate::{Subject, WRONG};
 
 const ENDPOINT: &str = "/v1/projects/p/locations/us-central1/endpoints/4242";
 const ZONE: &str = "/compute/v1/projects/p/zones/z";
+const REGION: &str = "/compute/v1/projects/p/regions/r";
 pub(crate) const CPU: &str = "aiplatform.googleapis.com/prediction/online/cpu/utilization";
 
 fn error(code: u16, status: &str, message: &str) -> Reply {
@@ -54,7 +55,8 @@ impl Gce {
 }
 
 fn compute(cloud: &mut Cloud, request: &Request) -> Reply {
-    let path = request.path.strip_prefix(ZONE).unwrap_or_default();
+    let regional = request.path.strip_prefix(REGION);
+    let path = regional.or(request.path.strip_prefix(ZONE)).unwrap_or_default();
     match (request.method.as_str(), path.trim_start_matches("/instanceGroupManagers")) {
         ("GET", "/group") => {
             let autoscaler = cloud.has_autoscaler.then_some("autoscalers/a");
@@ -69,7 +71,10 @@ fn compute(cloud: &mut Cloud, request: &Request) -> Reply {
         ("POST", "/group/listManagedInstances") => {
             let (machines, next) = cloud.page(request.query.get("pageToken"));
             let instance = |(number, runs)| {
-                let url = format!("https://compute.example{ZONE}/instances/vm-{number}");
+                // A regional group takes two zones in turn.
+                let zone =
+                    if regional.is_some() { format!("{ZONE}{}", number % 2) } else { ZONE.into() };
+                let url = format!("https://compute.example{zone}/instances/vm-{number}");
                 let errors = json!({"errors": {"errors": [{"code": "ZONE_RESOURCE_POOL_EXHAUSTED", "message": "None left."}]}});
                 match runs {
                     true => {
