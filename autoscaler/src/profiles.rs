@@ -1,25 +1,31 @@
-//! Results of `gpuscale bench`, as the router's evidence of speed and memory.
+//! Results of `gpuscale bench`, and their use as the router's evidence of speed and memory.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use gpuscale_bench::{FormatError, Measurement, Status};
 use gpuscale_engine::routing::{Profile, Tier};
 use gpuscale_engine::units::Bytes;
-use serde::Deserialize;
 
 use crate::input::{InputError, TextFile, files_in};
 
-#[derive(Deserialize)]
-struct Measured {
-    workload: String,
-    gpu: String,
-    wall_seconds: Summary,
-    peak_memory_bytes: Option<u64>,
+/// Room for millions of iterations.
+const MAX_BYTES: u64 = 256 << 20;
+
+/// The results in one file; at least one.
+pub(crate) fn read_results(path: &Path) -> Result<Vec<Measurement>, InputError> {
+    let file = TextFile::read(path, MAX_BYTES)?;
+    gpuscale_bench::from_json(&file.text).map_err(|error| match error {
+        FormatError::Json(error) => file.error(error.line(), error.column(), error),
+        error => InputError::new(path.display(), error),
+    })
 }
 
-#[derive(Deserialize)]
-struct Summary {
-    median: f64,
+/// A result that routing can use.
+struct Candidate {
+    path: PathBuf,
+    model: String,
+    result: Measurement,
 }
 
 /// Reads files and folders of results, by workload.
@@ -27,21 +33,81 @@ pub(crate) fn load(
     paths: &[PathBuf],
     tiers: &[Tier],
 ) -> Result<BTreeMap<String, Vec<Profile>>, InputError> {
-    let mut profiles = BTreeMap::<String, Vec<Profile>>::new();
+    let mut workloads = BTreeMap::<String, Vec<Candidate>>::new();
     for path in paths {
         for path in files_in(path, &["json"])? {
-            let file = TextFile::read(&path, TextFile::MAX_YAML_BYTES)?;
-            let measured: Measured = serde_json::from_str(&file.text)
-                .map_err(|error| file.error(error.line(), error.column(), error))?;
-            profiles.entry(measured.workload).or_default().push(Profile {
-                tiers: (0..tiers.len())
-                    .filter(|&tier| tiers[tier].gpu.is_called(&measured.gpu))
-                    .collect(),
-                seconds: measured.wall_seconds.median,
-                memory: measured.peak_memory_bytes.map(Bytes),
-                source: path.file_name().unwrap_or_default().to_string_lossy().into(),
-            });
+            let results = read_results(&path)?;
+            let several = results.len() > 1;
+            for result in results {
+                let (workload, model) = workload_and_model(&result, several)
+                    .map_err(|why| InputError::new(path.display(), why))?;
+                let candidate = Candidate { path: path.clone(), model, result };
+                workloads.entry(workload).or_default().push(candidate);
+            }
         }
     }
-    Ok(profiles)
+    let profiles = |candidates| -> Result<Vec<_>, InputError> {
+        Ok(newest_by_model(candidates)?.iter().map(|chosen| chosen.profile(tiers)).collect())
+    };
+    workloads.into_iter().map(|(name, candidates)| Ok((name, profiles(candidates)?))).collect()
+}
+
+fn workload_and_model(result: &Measurement, several: bool) -> Result<(String, String), &str> {
+    match (&result.workload, &result.gpu) {
+        _ if result.status == Status::Interrupted => {
+            Err("this benchmark was interrupted; run it again, or remove the file")
+        }
+        _ if several => Err("a profile is the result of one command, and this file has several"),
+        (None, _) => Err("it names no workload; measure with `gpuscale bench run --workload NAME`"),
+        (_, None) if result.gpus.is_empty() => Err("no GPU was measured, so it fits no tier"),
+        (_, None) => Err("it was measured on mixed GPU models; choose with CUDA_VISIBLE_DEVICES"),
+        (Some(workload), Some(model)) => Ok((workload.clone(), model.clone())),
+    }
+}
+
+/// Newest first. Of two from the same moment, the one that was read later wins.
+fn newest_by_model(mut candidates: Vec<Candidate>) -> Result<Vec<Candidate>, InputError> {
+    candidates
+        .sort_by(|a, b| a.result.started_unix_seconds.total_cmp(&b.result.started_unix_seconds));
+    let mut chosen = Vec::<Candidate>::new();
+    for candidate in candidates.into_iter().rev() {
+        if chosen.iter().any(|newer| newer.model == candidate.model) {
+            continue;
+        }
+        if let Some(newest) = chosen.first()
+            && let Some(what) = candidate.difference_from(newest)
+        {
+            let newest = newest.path.display();
+            return Err(InputError::new(
+                candidate.path.display(),
+                format!(
+                    "its speed cannot be compared with that in {newest}, since the {what} differ; \
+                     measure both alike, or give them different workloads"
+                ),
+            ));
+        }
+        chosen.push(candidate);
+    }
+    Ok(chosen)
+}
+
+impl Candidate {
+    fn difference_from(&self, other: &Self) -> Option<&'static str> {
+        let (ours, theirs) = (&self.result, &other.result);
+        // Without attribution, `gpus` are the visible ones and not the ones in use.
+        let counts = ours.attributed && theirs.attributed && ours.gpus.len() != theirs.gpus.len();
+        ours.different_work(theirs).or(counts.then_some("numbers of GPUs"))
+    }
+
+    fn profile(&self, tiers: &[Tier]) -> Profile {
+        Profile {
+            tiers: (0..tiers.len())
+                .filter(|&tier| tiers[tier].gpu.is_called(&self.model))
+                .collect(),
+            seconds: self.result.wall_seconds.median,
+            // A peak of 0 means that the sampling missed the command.
+            memory: self.result.peak_memory_bytes.filter(|&bytes| bytes > 0).map(Bytes),
+            source: self.path.file_name().unwrap_or_default().to_string_lossy().into(),
+        }
+    }
 }

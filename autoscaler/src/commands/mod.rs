@@ -1,5 +1,6 @@
 //! The command line. Each command is a module with its `Options` and their `run`.
 
+mod bench;
 mod check;
 mod discover;
 mod generate;
@@ -60,6 +61,9 @@ enum Command {
     Simulate(simulate::Options),
     /// Run unit tests of scaling and routing rules
     Test(test::Options),
+    /// Measure GPU work fairly, and compare before and after
+    #[command(subcommand)]
+    Bench(bench::Options),
     /// Show a running agent's state
     Status(status::Options),
     /// Free the jobs that wait for a stopped agent, and restore the floors that it raised
@@ -102,6 +106,7 @@ pub fn main() -> ExitCode {
         Command::Replay(options) => options.run(),
         Command::Simulate(options) => block_on(options.run()),
         Command::Test(options) => options.run(),
+        Command::Bench(options) => options.run(),
         Command::Status(options) => block_on(options.run()),
         Command::Release(options) => block_on(options.run()),
     };
