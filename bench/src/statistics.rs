@@ -92,6 +92,8 @@ fn student_99(freedom: f64) -> f64 {
     FEW.get(freedom as usize - 1).copied().unwrap_or_else(|| {
         Z + (Z.powi(3) + Z) / (4.0 * freedom)
             + (5.0 * Z.powi(5) + 16.0 * Z.powi(3) + 3.0 * Z) / (96.0 * freedom.powi(2))
+            + (3.0 * Z.powi(7) + 19.0 * Z.powi(5) + 17.0 * Z.powi(3) - 15.0 * Z)
+                / (384.0 * freedom.powi(3))
     })
 }
 
