@@ -267,3 +267,16 @@ fn a_fleet_that_goes_idle_at_once_is_not_shrunk() {
     agent.wait_for_reason("web", "4 of the fleet's 4 busy GPUs went idle at once");
     assert_eq!((&agent.let_pass("web", WINDOW + 1.0)["hold"], service.size()), (&json!("veto"), 4));
 }
+
+#[test]
+fn idle_spares_do_not_shrink_a_pool_whose_busy_host_went_silent() {
+    let (mut service, spares) = (Service::start(), Exporter::simulated("4", &[]));
+    let both = format!("exporters: [{{url: '{}', labels: {{pool: web}}}}, ", spares.url());
+    let agent =
+        Rules::new(&service.text().replace("exporters: [", &both)).on(&service.cluster).start("");
+    agent.wait_for_reason("web", "duty_cycle 50%");
+    service.exporter.process.kill();
+    agent.wait_for_reason("web", "4 of its busy GPUs vanished");
+    agent.let_pass("web", WINDOW + 1.0);
+    assert_eq!(service.size(), 4);
+}

@@ -57,8 +57,9 @@ fn capacity_is_what_can_really_be_scheduled() {
         "/api/v1/namespaces/kube-system/pods",
         json!({"metadata": {"name": "strangers"}, "spec": strangers}),
     );
-    let tolerant =
-        routing_only().replace("HBM3}}", "HBM3}, tolerations: [{key: costly, operator: Exists}]}");
+    let tolerant = routing_only()
+        .replace("HBM3}}", "HBM3}, tolerations: [{key: costly, operator: Exists}]}")
+        + "    - {name: small, when: {name: crowded-out}, tiers: [t4]}\n";
     let _agent = Rules::new(&tolerant).on(&cluster).start("");
 
     cluster.create(JOBS, job("light", 1, "memory=6GiB"));
@@ -80,6 +81,8 @@ fn capacity_is_what_can_really_be_scheduled() {
         ["h100-1", "tainted", "h100-1"]
     );
     assert_held(&cluster, "hungry", "CPU and host memory");
+    cluster.create(JOBS, job("crowded-out", 2, "memory=6GiB"));
+    assert_held(&cluster, "crowded-out", "t4 has too little room beside work that does not end");
 
     let mut distributed = job("distributed", 2, "memory=70GiB");
     distributed["spec"]["parallelism"] = 3.into();

@@ -1,6 +1,6 @@
 //! One pass over the queue: list, decide, and write.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -129,15 +129,8 @@ impl RoutingDriver {
         let queue = queued(&jobs);
         let mut pass = router.pass(now, &queue, listing.cluster.clone());
 
-        let mut notes_left = if thorough { usize::MAX } else { NOTES_PER_PASS };
-        let mut is_due = |job: &Job| {
-            let due = notes_left > 0 && (thorough || !self.explained.contains_key(&job.id));
-            if due {
-                notes_left -= 1;
-                self.explained.insert(job.id.clone(), Instant::now());
-            }
-            due
-        };
+        let due = self.due_for_a_reason(&listing.waiting, thorough);
+        let is_due = |job: &Job| due.contains(job.id.as_str());
         let step = |job: &Arc<Job>, action, tier, waiting_for, reason| Step {
             job: job.clone(),
             action,
@@ -175,7 +168,8 @@ impl RoutingDriver {
         }
         for stuck in &pass.stuck {
             let job = &listing.cluster.placed[stuck.placed].job;
-            if is_due(job) {
+            if !self.explained.contains_key(&job.id) {
+                self.explained.insert(job.id.clone(), Instant::now());
                 let action = if stuck.can_move { Action::Recall } else { Action::Note };
                 steps.push(step(job, Some(action), None, None, stuck.reason.clone()));
             }
@@ -191,6 +185,18 @@ impl RoutingDriver {
             &listing.waiting,
         );
         steps
+    }
+
+    /// The jobs whose reason this pass works out: first those that carry none.
+    fn due_for_a_reason<'a>(&mut self, waiting: &'a [Waiting], thorough: bool) -> HashSet<&'a str> {
+        let (new, noted): (Vec<_>, Vec<_>) =
+            waiting.iter().partition(|waiting| waiting.noted.is_none());
+        let ids = new.into_iter().chain(noted).map(|waiting| waiting.job.id.as_str());
+        let most = if thorough { usize::MAX } else { NOTES_PER_PASS };
+        let due: HashSet<_> =
+            ids.filter(|id| thorough || !self.explained.contains_key(*id)).take(most).collect();
+        self.explained.extend(due.iter().map(|id| (id.to_string(), Instant::now())));
+        due
     }
 
     async fn carry_out(

@@ -55,8 +55,16 @@ fn printable(character: char) -> char {
 
 /// Stars out what looks like a secret written in place, since a reload's error goes to the log.
 fn hide_secrets(line: &str) -> String {
-    const BEFORE_SECRET: [&str; 6] =
-        ["password:", "token:", "secret:", "authorization:", "token=", "key="];
+    const BEFORE_SECRET: [&str; 8] = [
+        "password:",
+        "bearer:",
+        "bearer ",
+        "token:",
+        "secret:",
+        "authorization:",
+        "token=",
+        "key=",
+    ];
     let lower = line.to_ascii_lowercase();
     let userinfo = lower.find("://").and_then(|at| Some(at + 3..at + lower[at..].rfind('@')?));
     let value = BEFORE_SECRET
@@ -95,6 +103,7 @@ mod tests {
             "url: https://me:hunter2@host",
             "basic_auth: {password: hunter2}",
             "bearer_token: hunter2",
+            "auth: {bearer: hunter2}",
         ] {
             assert!(
                 !InputError::in_text("r.yaml", line, 1, 1, "bad").to_string().contains("hunter2")

@@ -18,6 +18,8 @@ pub(crate) struct Pod {
     pub(crate) started: Option<Time>,
     pub(crate) ended: Option<Time>,
     pub(crate) requests: Resources,
+    /// It is restarted whenever it ends, as a service's pods are.
+    pub(crate) never_ends: bool,
     /// Kept only for a pod that opts in to routing.
     pub(crate) spec: Option<Box<PodSpec>>,
 }
@@ -95,6 +97,7 @@ impl From<RawPod> for Pod {
             started: status.start_time,
             ended: changed.filter(|_| status.phase != Phase::Unfinished),
             requests: spec.requests(),
+            never_ends: spec.restart_policy.as_deref().is_none_or(|policy| policy == "Always"),
             spec: metadata.labels.get(ROUTE_LABEL).map(|_| Box::new(spec)),
             metadata,
         }
@@ -105,6 +108,7 @@ impl From<RawPod> for Pod {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PodSpec {
     node_name: Option<Box<str>>,
+    restart_policy: Option<String>,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
     overhead: Quantities,

@@ -20,6 +20,11 @@ pub(crate) struct GpuChoice {
 }
 
 impl GpuChoice {
+    /// Whether its GPUs are known only as a group, and not replica by replica.
+    pub(crate) fn is_pool(&self) -> bool {
+        self.replica_label.is_none() && !self.matchers.is_empty()
+    }
+
     /// With the labels that only the target knows, if the rule reads the target's own series.
     pub(super) fn narrowed(&self, status: &Status) -> Self {
         let applies = status.series.iter().any(|(name, _)| self.matchers.get(name).is_some());
@@ -79,9 +84,9 @@ pub(super) fn of_gpus(
     if status.ready == 0 {
         return Attributed::absent(NONE_READY.into());
     }
-    let (gpus, mut attributed) = match (&choice.replica_label, choice.matchers.is_empty()) {
-        (None, false) => pooled(choice, status, fleet, values),
-        _ => replica_by_replica(choice, status, fleet, values),
+    let (gpus, mut attributed) = match choice.is_pool() {
+        true => pooled(choice, status, fleet, values),
+        false => replica_by_replica(choice, status, fleet, values),
     };
     let ages =
         gpus.iter().filter(|&&gpu| values.each[gpu].is_some()).map(|&gpu| fleet.gpus[gpu].age);

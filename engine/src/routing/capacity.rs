@@ -69,11 +69,17 @@ pub struct Node {
     pub id: Option<usize>,
     pub total: Resources,
     pub free: Resources,
+    /// The part in use that no wait will free, such as a service's.
+    pub lasting: Resources,
     /// False for a node that an elastic pool has yet to launch.
     pub launched: bool,
 }
 
 impl Node {
+    fn when_jobs_end(&self) -> Resources {
+        self.total.minus(self.lasting).at_least(self.free)
+    }
+
     fn takes(&self, job: &Job) -> bool {
         job.nodes.as_ref().zip(self.id).is_none_or(|(set, id)| set.0.get(id) == Some(&true))
     }
@@ -105,6 +111,8 @@ pub struct Pool {
     unbooked_gpus: u32,
     /// Nodes that exist but take no pods. They still count against an elastic pool's limit.
     pub closed_nodes: u32,
+    /// GPUs in use on nodes that take no pods. Their work still needs the tier.
+    pub closed_used_gpus: u32,
     /// Answers already worked out, so that a long queue does not walk the nodes for every job.
     fits_now: HashMap<Shape, bool>,
     fits_when_empty: HashMap<Shape, bool>,
@@ -118,6 +126,7 @@ impl Pool {
             id: None,
             total: Resources::node_with(total),
             free: Resources::node_with(free),
+            lasting: Resources::default(),
             launched: true,
         });
         pool
@@ -140,6 +149,7 @@ impl Pool {
             let allocated = node.total.gpus - node.free.gpus;
             let free = node.free.gpus.min(working.saturating_sub(seen.occupied.max(allocated)));
             let total = node.total.gpus.min(working);
+            node.lasting.gpus += seen.occupied.saturating_sub(allocated);
             self.free_gpus -= node.free.gpus - free;
             self.total_gpus -= node.total.gpus - total;
             (node.free.gpus, node.total.gpus) = (free, total);
@@ -154,7 +164,13 @@ impl Pool {
             .first()
             .map_or(Resources::node_with(gpus), |node| Resources { gpus, ..node.total });
         for _ in self.nodes.len() as u32 + self.closed_nodes..elastic.max_nodes {
-            self.add(Node { id: None, total, free: total, launched: false });
+            self.add(Node {
+                id: None,
+                total,
+                free: total,
+                lasting: Resources::default(),
+                launched: false,
+            });
         }
     }
 
@@ -186,16 +202,22 @@ impl Pool {
             }
     }
 
-    /// Whether they would fit if nothing else ran here. If not, waiting is pointless.
+    /// Whether they would fit once the jobs here have ended. If not, waiting is pointless, and
+    /// keeping the tier for the job would idle it for good.
     pub(super) fn could_hold(&mut self, job: &Job) -> bool {
         job.gpus() <= self.total_gpus
             && match self.nodes.as_slice() {
-                [_] => all_fit(&self.nodes, job, |node| node.total),
+                [_] => all_fit(&self.nodes, job, Node::when_jobs_end),
                 nodes => *self
                     .fits_when_empty
                     .entry(shape(job))
-                    .or_insert_with(|| all_fit(nodes, job, |node| node.total)),
+                    .or_insert_with(|| all_fit(nodes, job, Node::when_jobs_end)),
             }
+    }
+
+    /// Whether they would fit on the same nodes with nothing at all on them.
+    pub(super) fn is_large_enough(&self, job: &Job) -> bool {
+        all_fit(&self.nodes, job, |node| node.total)
     }
 
     /// Whether the job could start only once the cloud has launched a node.

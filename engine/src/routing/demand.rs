@@ -23,8 +23,8 @@ impl Router {
         let mut demand: Vec<_> = (self.settings.tiers.iter().zip(pools))
             .map(|(tier, pool)| Demand {
                 tier: tier.name.clone(),
-                total_gpus: pool.total_gpus(),
-                used_gpus: pool.total_gpus() - pool.free_gpus(),
+                total_gpus: pool.total_gpus() + pool.closed_used_gpus,
+                used_gpus: pool.total_gpus() - pool.free_gpus() + pool.closed_used_gpus,
                 queued_gpus: pool.unbooked_gpus(),
                 ..Demand::default()
             })
@@ -52,7 +52,9 @@ impl Router {
                             .largest_node_gpus(job)
                             .is_none_or(|most| most >= job.pods.each.gpus)
                     })
-                    .filter(|&tier| pools[tier].total_gpus() < job.gpus())
+                    .filter(|&tier| {
+                        pools[tier].total_gpus() < job.gpus() || pools[tier].is_large_enough(job)
+                    })
                     .min_by(|a, b| price(a).total_cmp(&price(b))),
             };
             if let Some(tier) = wanted {

@@ -212,6 +212,9 @@ impl Router {
                 Some(largest) if largest < job.pods.each.gpus => {
                     format!("has at most {} on one node", gpus(largest))
                 }
+                Some(_) if pool.is_large_enough(job) => {
+                    "has too little room beside work that does not end, such as services".into()
+                }
                 Some(_) => {
                     "has too few nodes with the GPUs, CPU and host memory that each pod needs"
                         .into()

@@ -49,6 +49,7 @@ pub struct Stuck {
     pub reason: String,
     /// Whether another tier could take it. If not, it is best left where a node may yet come.
     pub can_move: bool,
+    had_room: bool,
 }
 
 impl Router {
@@ -99,8 +100,14 @@ impl Router {
                 pool.add_unlaunched(elastic);
             }
         }
-        for placed in &cluster.placed {
+        for (position, placed) in cluster.placed.iter().enumerate() {
             let pods = match placed.progress {
+                // It is not room that it lacks, so keeping room for it would only idle the tier.
+                Progress::Unbound
+                    if stuck.iter().any(|stuck| stuck.placed == position && stuck.had_room) =>
+                {
+                    0
+                }
                 Progress::Running { unbound_pods } => unbound_pods,
                 Progress::Unbound | Progress::Queued => placed.job.pods.count,
             };
@@ -130,7 +137,8 @@ impl Router {
                 continue;
             }
             let mut reason = format!("not scheduled on {} within {patience}", settings.name);
-            if settings.elastic.is_some() && !cluster.pools[*tier].has_room(job) {
+            let had_room = cluster.pools[*tier].has_room(job);
+            if settings.elastic.is_some() && !had_room {
                 // Dated from the deadline, so that a job that cannot move does not renew it forever.
                 let failed_at =
                     self.state.stock_outs.entry(settings.name.clone()).or_insert(f64::MIN);
@@ -142,7 +150,7 @@ impl Router {
                     && !self.is_out_of_stock(choice.tier, now);
                 choice.tier != *tier && (elastic || cluster.pools[choice.tier].could_hold(job))
             });
-            stuck.push(Stuck { placed: position, reason, can_move });
+            stuck.push(Stuck { placed: position, reason, can_move, had_room });
         }
         stuck
     }

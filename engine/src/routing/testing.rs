@@ -41,7 +41,13 @@ pub(super) fn pool(nodes: &[(u32, u32)]) -> Pool {
     let size = |gpus| Resources { gpus, millicores: 64_000, host_memory: 512 << 30 };
     let mut pool = Pool::default();
     for (id, &(total, free)) in nodes.iter().enumerate() {
-        pool.add(Node { id: Some(id), total: size(total), free: size(free), launched: true });
+        pool.add(Node {
+            id: Some(id),
+            total: size(total),
+            free: size(free),
+            lasting: Resources::default(),
+            launched: true,
+        });
     }
     pool
 }

@@ -142,3 +142,24 @@ fn learned_speeds_change_the_choice_and_survive_a_restart() {
     assert_eq!(answer.tier.as_deref(), Some("h100"));
     assert!(answer.reason.contains("learned from 6 finished jobs"), "{}", answer.reason);
 }
+
+#[test]
+fn a_job_that_is_stuck_beside_free_room_stops_taking_it() {
+    let cluster =
+        || Cluster { placed: vec![unbound_on(H100, 4)], ..Cluster::empty(&settings().tiers) };
+    assert!(route_on(settings(), cluster(), 100.0, "memory=70GiB").waits);
+    assert!(!route_on(settings(), cluster(), 400.0, "memory=70GiB").waits);
+}
+
+#[test]
+fn a_job_that_services_crowd_out_keeps_no_gpu_idle() {
+    let (mut h100, size) = (Pool::default(), Resources::gpus);
+    h100.add(Node { id: None, total: size(8), free: size(7), lasting: size(1), launched: true });
+    let router = Router::new(settings(), RouterState::default());
+    let wide = job("memory=70GiB gpus=8");
+    let queue = [Queued { job: &wide, assessment: &router.assess(&wide) }];
+    let cluster =
+        Cluster { pools: vec![h100, Pool::default(), Pool::default()], placed: Vec::new() };
+    let answer = router.route(1e6, &Job { submitted: 1e6, ..job("memory=70GiB") }, &queue, cluster);
+    assert_eq!((answer.tier.as_deref(), answer.waits), (Some("h100"), false));
+}

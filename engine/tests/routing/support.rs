@@ -47,7 +47,7 @@ pub(crate) fn job(text: &str, submitted: f64) -> Job {
 pub(crate) fn nodes(sizes: impl IntoIterator<Item = (u32, u32)>) -> Pool {
     sizes.into_iter().enumerate().fold(Pool::default(), |mut pool, (id, (total, free))| {
         let (total, free) = (Resources::gpus(total), Resources::gpus(free));
-        pool.add(Node { id: Some(id), total, free, launched: true });
+        pool.add(Node { id: Some(id), total, free, lasting: Default::default(), launched: true });
         pool
     })
 }

@@ -18,7 +18,7 @@ use super::{Permit, RuleReport, Shared};
 use crate::config::{Probe, ScalingRule};
 use crate::fault::{Fault, FaultKind, within};
 use crate::net::Pause;
-use crate::source::{Attributed, GpuMetric, Survey, Window};
+use crate::source::{Attributed, GpuMetric, PoolWatch, Survey, Window};
 use crate::target::{Readiness, Status, Target};
 
 /// For a whole read or write of a target, which may be several calls.
@@ -56,6 +56,7 @@ pub(super) struct RuleDriver {
     scaling: Arc<ScalingRule>,
     target: Box<dyn Target>,
     readiness: Readiness,
+    pool: PoolWatch,
     reads: Pause,
     writes: Pause,
     /// The size that the target accepted since the last observation.
@@ -77,6 +78,7 @@ impl RuleDriver {
         Self {
             target,
             readiness: Readiness::default(),
+            pool: PoolWatch::default(),
             reads: pause(),
             writes: pause(),
             written: None,
@@ -172,8 +174,22 @@ impl RuleDriver {
         let readings =
             futures::future::join_all(scaling.probes.iter().map(|(_, probe)| read(probe))).await;
         // A rule with no GPU signal must not wait for the fleet's readings.
-        let reads_gpus = scaling.probes.iter().any(|(_, probe)| matches!(probe, Probe::Gpu(_)));
-        let veto = if reads_gpus { tick.fleet_veto(shared).await } else { None };
+        let metric = scaling.probes.iter().find_map(|(_, probe)| {
+            if let Probe::Gpu(metric) = probe { Some(*metric) } else { None }
+        });
+        let mut veto = if metric.is_some() { tick.fleet_veto(shared).await } else { None };
+        if let Some(metric) = metric.filter(|_| scaling.gpus.is_pool())
+            && let Ok(values) = tick.survey.means(metric, scaling.rule.average_over.into()).await
+            && let Ok(fleet) = tick.survey.fleet().await
+        {
+            veto = veto.or(self.pool.veto(
+                shared.providers.now(),
+                &scaling.gpus,
+                status,
+                &fleet,
+                &values,
+            ));
+        }
         let veto = veto.or(status.veto.clone());
         let unequal = status.unequal_capacities();
         let mut seen = Observation::new(

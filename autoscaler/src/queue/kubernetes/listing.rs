@@ -33,12 +33,17 @@ impl<'a> Lister<'a> {
         now: f64,
     ) -> Self {
         let (mut taken, mut pods_of) =
-            (HashMap::<&str, Resources>::new(), HashMap::<&str, Vec<&Pod>>::new());
+            (HashMap::<&str, (Resources, Resources)>::new(), HashMap::<&str, Vec<&Pod>>::new());
         for pod in pods {
             // A pod that is being deleted keeps its GPUs until it is gone.
             if let Some(node) = pod.node.as_deref().filter(|_| !pod.is_finished()) {
-                let taken = taken.entry(node).or_default();
-                *taken = taken.plus(pod.requests);
+                let (all, lasting) = taken.entry(node).or_default();
+                *all = all.plus(pod.requests);
+                // A pod that was routed is a job, whatever its restart policy.
+                if pod.never_ends && pod.spec.is_none() && pod.metadata.deletion_timestamp.is_none()
+                {
+                    *lasting = lasting.plus(pod.requests);
+                }
             }
             if let Some(uid) = pod.job_uid() {
                 pods_of.entry(uid).or_default().push(pod);
@@ -56,12 +61,14 @@ impl<'a> Lister<'a> {
             };
             let (pool, total) =
                 (&mut listing.cluster.pools[tier], node.status.allocatable.resources());
+            let (taken, lasting) = taken.get(&*node.metadata.name).copied().unwrap_or_default();
             if !node.takes_pods() || total.gpus == 0 {
                 pool.closed_nodes += u32::from(node.is_cordoned());
+                pool.closed_used_gpus += taken.gpus;
                 continue;
             }
-            let free = total.minus(taken.get(&*node.metadata.name).copied().unwrap_or_default());
-            pool.add(routing::Node { id: Some(open.len()), total, free, launched: true });
+            let free = total.minus(taken);
+            pool.add(routing::Node { id: Some(open.len()), total, free, lasting, launched: true });
             listing.node_names.push(node.metadata.name.to_string());
             open.push((&**node, tier));
         }

@@ -16,6 +16,9 @@ use crate::queue::{Finished, Listing, Waiting};
 /// Enough of an array's waiting tasks to fill a tier, and few enough to list on every pass.
 const MOST_COPIES: u32 = 256;
 
+const WAITS_FOR_ROOM: [&str; 5] =
+    ["None", "Resources", "Priority", "Nodes required", "WaitingForScheduling"];
+
 pub(super) struct Lister<'a> {
     tiers: &'a [(String, SlurmTier)],
     partitions: &'a [PartitionRecord],
@@ -46,6 +49,7 @@ impl<'a> Lister<'a> {
                 id: Some(open.len()),
                 total,
                 free,
+                lasting: Resources::default(),
                 launched: true,
             });
             listing.node_names.push(node.name.clone());
@@ -56,7 +60,6 @@ impl<'a> Lister<'a> {
 
     pub(super) fn add(&mut self, record: &JobRecord) {
         let (stated, ours) = (comment::stated(&record.comment), record_of(record));
-        let held = record.reason.starts_with("JobHeld");
         // An administrator's hold is not ours, nor is one that came after we released the job.
         if record.state == "PENDING"
             && record.reason == "JobHeldUser"
@@ -82,12 +85,10 @@ impl<'a> Lister<'a> {
         let job = self.job(record, stated.map(|(spec, _)| spec).unwrap_or_default());
         let placed = |since, progress| Placed { job: job.clone(), tier, since, progress };
         match (record.state.as_str(), record.started, record.ended) {
+            // One that waits for a hold, a dependency or a quota takes no GPU that comes free.
             ("PENDING", ..)
-                if held
-                    || ["Dependency", "BeginTime", "BadConstraints"]
-                        .iter()
-                        .any(|wait| record.reason.starts_with(wait)) => {}
-            ("PENDING", ..) => {
+                if WAITS_FOR_ROOM.iter().any(|reason| record.reason.starts_with(reason)) =>
+            {
                 let copies = (0..record.copies.min(MOST_COPIES))
                     .map(|_| placed(record.submitted, Progress::Queued));
                 self.listing.cluster.placed.extend(copies);
