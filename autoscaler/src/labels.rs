@@ -4,9 +4,12 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 
-/// A sorted list, which for a handful of entries takes a fraction of a map's memory.
+/// Ends each name and each value. No UTF-8 text has this byte.
+const END: u8 = 0xff;
+
+/// Sorted by name in one allocation, since a fleet has tens of thousands of these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Labels(Box<[(Box<str>, Box<str>)]>);
+pub(crate) struct Labels(Box<[u8]>);
 
 impl Labels {
     /// As in Prometheus, an empty value is the same as none.
@@ -16,11 +19,16 @@ impl Labels {
 
     /// As in Kubernetes, an empty value is a value.
     pub(crate) fn find(&self, name: &str) -> Option<&str> {
-        self.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
+        self.pairs().find(|(known, _)| *known == name.as_bytes()).map(|(_, value)| text(value))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, value)| (&**name, &**value))
+        self.pairs().map(|(name, value)| (text(name), text(value)))
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let mut parts = self.0.split(|byte| *byte == END);
+        std::iter::from_fn(move || parts.next().zip(parts.next()))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -28,14 +36,23 @@ impl Labels {
     }
 }
 
+fn text(bytes: &[u8]) -> &str {
+    std::str::from_utf8(bytes).unwrap_or_default()
+}
+
 /// Of two entries with one name, the first is kept.
-impl<N: Into<Box<str>>, V: Into<Box<str>>> FromIterator<(N, V)> for Labels {
+impl<N: AsRef<str>, V: AsRef<str>> FromIterator<(N, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
-        let mut pairs: Vec<(Box<str>, Box<str>)> =
-            pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        pairs.sort_by(|a, b| a.0.cmp(&b.0));
-        pairs.dedup_by(|later, first| later.0 == first.0);
-        Self(pairs.into())
+        let mut pairs: Vec<_> = pairs.into_iter().collect();
+        pairs.sort_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
+        pairs.dedup_by(|later, first| later.0.as_ref() == first.0.as_ref());
+        let parts = || pairs.iter().flat_map(|(name, value)| [name.as_ref(), value.as_ref()]);
+        let mut bytes = Vec::with_capacity(parts().map(|part| part.len() + 1).sum());
+        for part in parts() {
+            bytes.extend_from_slice(part.as_bytes());
+            bytes.push(END);
+        }
+        Self(bytes.into())
     }
 }
 

@@ -13,6 +13,7 @@ mod csv_file;
 mod demo;
 mod fault;
 mod finding;
+mod index;
 mod input;
 mod kubernetes;
 mod labels;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::support::{job, routing_only, rule, three_tiers};
 
-const MARKUP: &str = "<img src=x onerror=alert(1)>";
+const MARKUP: &str = r#"<img src="x\" onerror=alert(1)>"#;
 
 #[test]
 fn it_follows_the_agent_keeps_names_as_text_and_fits_a_phone_in_the_dark() {
@@ -40,6 +40,7 @@ fn it_follows_the_agent_keeps_names_as_text_and_fits_a_phone_in_the_dark() {
         browser.evaluate("document.querySelector('path.reading')?.getBBox().width > 0") == true
     });
 
+    assert_eq!(agent.metrics().select("gpuscale_replicas")[0].label("rule"), MARKUP);
     exporter.drive("load=100%");
     browser.wait_for_text("grow from");
     browser.wait_for_text("2 of 4 ready");

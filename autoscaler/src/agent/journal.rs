@@ -59,7 +59,8 @@ struct Flags {
 }
 
 pub(crate) struct Journal {
-    entries: SyncSender<Entry>,
+    /// Boxed, since the channel's slots are all allocated up front.
+    entries: SyncSender<Box<Entry>>,
     flags: Arc<Flags>,
     thread: JoinHandle<()>,
 }
@@ -97,7 +98,7 @@ impl Journal {
     }
 
     pub(super) fn add(&self, entry: Entry) {
-        if self.entries.try_send(entry).is_err() {
+        if self.entries.try_send(Box::new(entry)).is_err() {
             self.flags.lost_lines.fetch_add(1, Ordering::Relaxed);
             self.flags.wants_checkpoint.store(true, Ordering::Relaxed);
         }
@@ -133,12 +134,12 @@ struct Writer {
 }
 
 impl Writer {
-    fn run(mut self, queue: &Receiver<Entry>) {
+    fn run(mut self, queue: &Receiver<Box<Entry>>) {
         while let Some(entry) = queue.try_recv().ok().or_else(|| {
             self.attempt(Self::flush);
             queue.recv().ok()
         }) {
-            self.attempt(|writer| writer.write(entry));
+            self.attempt(|writer| writer.write(*entry));
         }
     }
 

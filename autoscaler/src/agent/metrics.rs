@@ -1,7 +1,8 @@
 //! The agent's own metrics. Gauges are built afresh for each scrape, so what is unknown is absent.
 
+use std::collections::BTreeMap;
+
 use prometheus::core::Collector;
-use prometheus::proto::{Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, TextEncoder,
 };
@@ -84,37 +85,30 @@ impl Metrics {
     }
 }
 
+/// Each family's text. The library's own types would take several MiB for a thousand rules.
 #[derive(Default)]
-struct Gauges(Vec<MetricFamily>);
+struct Gauges(BTreeMap<&'static str, String>);
 
 impl Gauges {
     fn add(
         &mut self,
-        name: &str,
+        name: &'static str,
         help: &str,
         labels: &[(&str, &str)],
         value: Option<impl Into<f64>>,
     ) {
-        let Some(value) = value else { return };
-        let index = self.0.iter().position(|family| family.name() == name).unwrap_or_else(|| {
-            let mut family = MetricFamily::default();
-            family.set_name(name.into());
-            family.set_help(help.into());
-            family.set_field_type(MetricType::GAUGE);
-            self.0.push(family);
-            self.0.len() - 1
-        });
-        let pair = |&(name, value): &(&str, &str)| {
-            let mut pair = LabelPair::default();
-            pair.set_name(name.into());
-            pair.set_value(value.into());
-            pair
-        };
-        let mut gauge = Gauge::default();
-        gauge.set_value(value.into());
-        let mut metric = Metric::from_label(labels.iter().map(pair).collect());
-        metric.set_gauge(gauge);
-        self.0[index].mut_metric().push(metric);
+        let Some(value) = value.map(Into::<f64>::into) else { return };
+        let escaped =
+            |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+        let labels: Vec<_> =
+            labels.iter().map(|(label, value)| format!("{label}=\"{}\"", escaped(value))).collect();
+        let labels =
+            if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+        let family = self
+            .0
+            .entry(name)
+            .or_insert_with(|| format!("# HELP {name} {help}\n# TYPE {name} gauge\n"));
+        *family += &format!("{name}{labels} {value}\n");
     }
 
     fn add_rule(&mut self, shared: &Shared, report: &RuleReport) {
@@ -251,11 +245,11 @@ pub(super) fn page(shared: &Shared) -> prometheus::Result<String> {
     let Metrics { errors, tick_seconds, decisions, holds, job_wait_seconds } = &shared.metrics;
     let counted: [&dyn Collector; 6] =
         [errors, tick_seconds, decisions, holds, job_wait_seconds, &lost];
-    gauges.0.extend(
-        counted
-            .iter()
-            .flat_map(|collector| collector.collect())
-            .filter(|family| !family.get_metric().is_empty()),
-    );
-    TextEncoder::new().encode_to_string(&gauges.0)
+    let mut page: String = gauges.0.into_values().collect();
+    for collector in counted {
+        let mut families = collector.collect();
+        families.retain(|family| !family.get_metric().is_empty());
+        TextEncoder::new().encode_utf8(&families, &mut page)?;
+    }
+    Ok(page)
 }

@@ -128,7 +128,18 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// glibc gives each thread a heap that keeps its own peak, and soon stops returning large blocks.
+fn keep_the_heap_small() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the calls only set options of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 64 << 10);
+    }
+}
+
 fn block_on(command: impl Future<Output = anyhow::Result<Exit>>) -> anyhow::Result<Exit> {
+    keep_the_heap_small();
     // The work is mostly waiting, and each further thread costs memory.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;

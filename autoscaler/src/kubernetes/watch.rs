@@ -3,7 +3,6 @@
 //! Objects are read straight into our own small types, so that 10,000 pods take a few MiB.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -19,6 +18,7 @@ use tokio::task::JoinHandle;
 
 use super::{Kubernetes, Metadata, Resource, Selector};
 use crate::fault::{Fault, FaultKind, root_cause, within};
+use crate::index::hash;
 use crate::net::{Backoff, MAX_REPLY_BYTES};
 
 /// The server ends each watch after this long. One that outlives it is talking to a frozen server,
@@ -39,12 +39,6 @@ pub(crate) struct Store<T> {
     by_label: BTreeSet<(u64, Key)>,
 }
 
-fn label_hash(namespace: &str, label: &str, value: &str) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (namespace, label, value).hash(&mut hasher);
-    hasher.finish()
-}
-
 impl<T: Object> Store<T> {
     fn new() -> Self {
         Self { objects: BTreeMap::new(), by_label: BTreeSet::new() }
@@ -60,7 +54,7 @@ impl<T: Object> Store<T> {
 
     pub(crate) fn select(&self, namespace: &str, selector: &Selector) -> Vec<Arc<T>> {
         let with = |(label, value)| {
-            let hash = label_hash(namespace, label, value);
+            let hash = hash((namespace, label, value));
             self.by_label
                 .range((hash, Key::default())..)
                 .take_while(move |(other, _)| *other == hash)
@@ -88,7 +82,7 @@ impl<T: Object> Store<T> {
 
     fn index_entries(key: &Key, object: &T) -> impl Iterator<Item = (u64, Key)> {
         let Metadata { namespace, labels, .. } = object.metadata();
-        labels.iter().map(|(label, value)| (label_hash(namespace, label, value), key.clone()))
+        labels.iter().map(move |(label, value)| (hash((namespace, label, value)), key.clone()))
     }
 
     fn remove(&mut self, metadata: &Metadata) -> Key {

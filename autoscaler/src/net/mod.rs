@@ -11,8 +11,9 @@ use std::time::Duration;
 pub(crate) use access::{Auth, Headers, Tls};
 pub(crate) use address::Address;
 pub(crate) use backoff::{Backoff, Pause};
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 pub(crate) use client::Client;
+use futures::TryStreamExt;
 use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 pub(crate) use secret::{Secret, Text};
@@ -78,10 +79,16 @@ impl Reply {
         B::Error: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
         let (head, body) = response.into_parts();
-        match Limited::new(body, MAX_REPLY_BYTES).collect().await {
-            Ok(body) => {
-                Ok(Self { status: head.status, headers: head.headers, body: body.to_bytes() })
-            }
+        // Appended as they come, so that a large reply is not held twice.
+        let whole = Limited::new(body, MAX_REPLY_BYTES).into_data_stream().try_fold(
+            Vec::new(),
+            |mut whole, part| {
+                whole.put(part);
+                std::future::ready(Ok(whole))
+            },
+        );
+        match whole.await {
+            Ok(body) => Ok(Self { status: head.status, headers: head.headers, body: body.into() }),
             Err(error) if error.is::<LengthLimitError>() => Err(Fault::invalid(format!(
                 "the reply is over the limit of {} MiB",
                 MAX_REPLY_BYTES >> 20

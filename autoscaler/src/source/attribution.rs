@@ -8,6 +8,7 @@ use gpuscale_engine::units::Seconds;
 use super::Answer;
 use super::fleet::{Fleet, GpuIndex, Values, host_names};
 use crate::fault::Fault;
+use crate::index::{Index, hash};
 use crate::labels::{LabelName, Labels};
 use crate::target::{Replica, Status};
 
@@ -234,22 +235,22 @@ pub(super) fn of_query(answer: &Answer) -> Attributed {
 pub(crate) struct ByReplica {
     answer: Answer,
     label: String,
-    by_name: HashMap<Box<str>, Vec<usize>>,
+    by_name: Index,
 }
 
 impl ByReplica {
     pub(super) fn new(answer: Answer, label: &str) -> Self {
-        let mut by_name = HashMap::<Box<str>, Vec<usize>>::new();
+        let mut by_name = Vec::new();
         for (index, series) in answer.series.iter().enumerate() {
             for name in series.labels.get(label).into_iter().flat_map(host_names) {
-                by_name.entry(name.into()).or_default().push(index);
+                by_name.push((hash(name), index));
             }
         }
-        Self { answer, label: label.into(), by_name }
+        Self { answer, label: label.into(), by_name: Index::new(by_name) }
     }
 
     pub(crate) fn is_positive_for(&self, replica: &Replica) -> Result<bool, Fault> {
-        let own = replica.names().filter_map(|name| self.by_name.get(name));
+        let own = replica.names().map(|name| self.by_name.get(name));
         match (
             own.flatten().any(|&index| self.answer.series[index].value > 0.0),
             &self.answer.partial,
@@ -269,7 +270,8 @@ impl ByReplica {
         }
         let mut each = Vec::new();
         for replica in status.ready_replicas() {
-            let found = replica.names().find_map(|name| self.by_name.get(name));
+            let found =
+                replica.names().map(|name| self.by_name.get(name)).find(|found| !found.is_empty());
             let own = found.into_iter().flatten().map(|&index| &self.answer.series[index]).filter(
                 |series| {
                     series

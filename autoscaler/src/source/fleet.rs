@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use gpuscale_engine::routing::GpuHealth;
 
 use super::Answer;
+use crate::index::{Index, hash};
 use crate::labels::{LabelName, Labels};
 
 /// The labels that tell one GPU or MIG instance from another, in each exporter's spelling.
@@ -61,11 +62,11 @@ pub(crate) struct Fleet {
     pub(super) max_age: f64,
     pub(super) partial: Option<String>,
     pub(super) trouble: Option<String>,
-    by_identity: HashMap<Box<str>, GpuIndex>,
-    /// By `namespace/pod`.
-    by_pod: HashMap<Box<str>, Vec<GpuIndex>>,
-    /// By `name=value`, for each of [`host_names`] of the value.
-    by_label: HashMap<Box<str>, Vec<GpuIndex>>,
+    by_identity: HashMap<u64, GpuIndex>,
+    /// By namespace and pod.
+    by_pod: Index,
+    /// By a label's name and each of the [`host_names`] of its value.
+    by_label: Index,
 }
 
 /// One reading for each GPU of a [`Fleet`]; `None` where it is missing, stale or out of range.
@@ -78,18 +79,20 @@ impl Fleet {
     pub(super) fn new(inventory: Answer, lost: &Answer, owners: &Answer, max_age: f64) -> Self {
         let partial = inventory.partial.or(lost.partial.clone()).or(owners.partial.clone());
         let mut fleet = Self { max_age, partial, trouble: inventory.trouble, ..Self::default() };
+        let (mut by_label, mut by_pod) = (Vec::new(), Vec::new());
+        fleet.gpus.reserve_exact(inventory.series.len());
         for series in inventory.series {
-            let index =
-                *fleet.by_identity.entry(identity(&series.labels)).or_insert(fleet.gpus.len());
+            let index = *fleet
+                .by_identity
+                .entry(hash(identity(&series.labels)))
+                .or_insert(fleet.gpus.len());
             if index < fleet.gpus.len() {
                 continue;
             }
             for (name, value) in
                 series.labels.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("uuid"))
             {
-                for value in host_names(value) {
-                    fleet.by_label.entry(format!("{name}={value}").into()).or_default().push(index);
-                }
+                by_label.extend(host_names(value).map(|value| (hash((name, value)), index)));
             }
             fleet.gpus.push(Gpu {
                 labels: series.labels,
@@ -113,16 +116,13 @@ impl Fleet {
             // A bare `pod` may be the exporter's own, which holds no GPU.
             fleet.gpus[index].owned |= label != "pod";
             let namespace = namespace.or(labels.get("namespace")).unwrap_or_default();
-            let held = fleet.by_pod.entry(format!("{namespace}/{pod}").into()).or_default();
-            if !held.contains(&index) {
-                held.push(index);
-            }
+            by_pod.push((hash((namespace, pod)), index));
         }
-        fleet
+        Self { by_label: Index::new(by_label), by_pod: Index::new(by_pod), ..fleet }
     }
 
     fn find(&self, labels: &Labels) -> Option<GpuIndex> {
-        self.by_identity.get(&identity(labels)).copied()
+        self.by_identity.get(&hash(identity(labels))).copied()
     }
 
     pub(super) fn values(&self, answer: Answer) -> Values {
@@ -142,12 +142,12 @@ impl Fleet {
     }
 
     pub(super) fn of_pod(&self, namespace: &str, pod: &str) -> &[GpuIndex] {
-        self.by_pod.get(format!("{namespace}/{pod}").as_str()).map_or(&[], Vec::as_slice)
+        self.by_pod.get((namespace, pod))
     }
 
     /// The GPUs whose label is this value, or names this host.
     pub(super) fn with_label(&self, name: &str, value: &str) -> &[GpuIndex] {
-        self.by_label.get(format!("{name}={value}").as_str()).map_or(&[], Vec::as_slice)
+        self.by_label.get((name, value))
     }
 
     pub(super) fn matches(&self, index: GpuIndex, matchers: &Labels) -> bool {

@@ -26,13 +26,13 @@ impl<K: Eq + Hash, V> Memo<K, V> {
         Self(Mutex::default())
     }
 
-    async fn get(
-        &self,
-        key: K,
-        make: impl Future<Output = Result<V, Fault>>,
-    ) -> Result<Arc<V>, Fault> {
+    /// Every rule waits in here, so the large future of `make` exists only for the one that runs it.
+    async fn get<Made>(&self, key: K, make: impl FnOnce() -> Made) -> Result<Arc<V>, Fault>
+    where
+        Made: Future<Output = Result<V, Fault>>,
+    {
         let slot = self.0.lock().entry(key).or_default().clone();
-        slot.get_or_init(|| async { make.await.map(Arc::new) }).await.clone()
+        slot.get_or_init(|| async { Box::pin(make()).await.map(Arc::new) }).await.clone()
     }
 }
 
@@ -71,7 +71,7 @@ impl Survey {
     }
 
     pub(crate) async fn fleet(&self) -> Result<Arc<Fleet>, Fault> {
-        let gather = async {
+        let gather = || async {
             let ask = |question| self.ask(Question::Gpus(question));
             let (inventory, lost, owners) = tokio::join!(
                 ask(GpuQuestion::Inventory),
@@ -80,7 +80,7 @@ impl Survey {
             );
             Ok(Fleet::new(inventory?, &lost?, &owners?, self.source.max_age()))
         };
-        self.fleet.get((), Box::pin(gather)).await
+        self.fleet.get((), gather).await
     }
 
     pub(crate) async fn means(
@@ -88,14 +88,14 @@ impl Survey {
         metric: GpuMetric,
         window: Window,
     ) -> Result<Arc<Values>, Fault> {
-        let gather = async {
+        let gather = || async {
             let (fleet, answer) = tokio::join!(
                 self.fleet(),
                 self.ask(Question::Gpus(GpuQuestion::Mean(metric, window)))
             );
             Ok(fleet?.values(answer?))
         };
-        self.means.get((metric, window), Box::pin(gather)).await
+        self.means.get((metric, window), gather).await
     }
 
     /// A query's series, by the replica that their `label` names.
@@ -108,7 +108,7 @@ impl Survey {
     }
 
     async fn indexed(&self, question: Question, label: &str) -> Result<Arc<ByReplica>, Fault> {
-        let index = async { Ok(ByReplica::new(self.ask(question.clone()).await?, label)) };
+        let index = || async { Ok(ByReplica::new(self.ask(question.clone()).await?, label)) };
         self.by_replica.get((question.clone(), label.into()), index).await
     }
 
@@ -178,8 +178,11 @@ impl Survey {
     ) -> Attributed {
         or_absent(match label {
             None => {
-                let answer = self.ask(question.clone());
-                self.totals.get(question, answer).await.map(|answer| attribution::of_query(&answer))
+                let answer = || self.ask(question.clone());
+                self.totals
+                    .get(question.clone(), answer)
+                    .await
+                    .map(|answer| attribution::of_query(&answer))
             }
             Some(label) => self.indexed(question, label).await.map(|indexed| indexed.of(status)),
         })

@@ -115,9 +115,13 @@ impl RuleDriver {
         self.reads.after(&status, |kind| kind == FaultKind::Throttled);
         let mut status = status.inspect_err(|fault| shared.metrics.count_error("target", fault))?;
         status.shortage.iter().for_each(|fault| shared.metrics.count_error("target", fault));
-        self.readiness
-            .judge(&mut status, &self.scaling, &tick.survey, shared.providers.now())
-            .await;
+        Box::pin(self.readiness.judge(
+            &mut status,
+            &self.scaling,
+            &tick.survey,
+            shared.providers.now(),
+        ))
+        .await;
         if self.scaling.warm_up.0 > 0.0 {
             status.discount_ready_after(shared.providers.now() - self.scaling.warm_up.0);
         }
@@ -143,7 +147,8 @@ impl RuleDriver {
         }
         let seen = self.observe(shared, tick, &status).await;
         let (decision, journal) = shared.decider.decide(&self.scaling.rule, &seen)?;
-        let (outcome, upkeep) = self.act(shared, tick, &decision, &status, permit).await;
+        // Boxed, as is the probe above, so that a thousand turns that wait for readings stay small.
+        let (outcome, upkeep) = Box::pin(self.act(shared, tick, &decision, &status, permit)).await;
         let _ = journal.send(outcome.clone());
         let mut report = RuleReport::new(&seen, &decision, outcome);
         if let Some(how) = &status.sized_by {
