@@ -3,6 +3,7 @@
 mod aws;
 mod contract;
 mod fakes;
+mod fallback;
 mod groups;
 mod servers;
 mod sources;

@@ -118,8 +118,19 @@ fn on_readings_six_minutes_late_the_floor_is_raised_once_across_a_restart_and_th
 
     rules.run("release rules.yaml --state-dir state --dry-run").says(0, &["would be released"]);
     assert_eq!(vertex.size(), 4);
-    rules.run("release rules.yaml --state-dir state").says(0, &["back to 2 to 8 replicas"]);
-    assert_eq!(vertex.size(), 2);
+    rules.run("release rules.yaml --state-dir state").says(0, &["back to 1 to 8 replicas"]);
+    assert_eq!(vertex.size(), 1);
+}
+
+#[test]
+fn a_floor_that_an_earlier_leader_raised_is_released_too() {
+    let vertex = Vertex::start("floor");
+    vertex.rules("", "pin: 4").run(ONCE).says(0, &[]);
+    let rules = vertex.rules("", "pin: 6");
+    let mut successor = rules.start("--state-dir state");
+    successor.wait_for_rule("svc", |report| report["ready"] == 6);
+    successor.process.terminate();
+    rules.run("release rules.yaml --state-dir state").says(0, &["back to 1 to 6 replicas"]);
 }
 
 #[test]

@@ -115,8 +115,16 @@ impl Readiness {
         status.notes.extend(
             (failing > 0).then(|| format!("{failing} in service, but not passing `ready`")),
         );
-        if let Err(fault) = verdicts {
-            status.veto = Some(format!("cannot tell which replicas are ready: {fault}"));
+        let doubt = match verdicts {
+            Err(fault) => Some(fault.to_string()),
+            // An empty reply, or a blocked port, looks just like a service that is wholly down.
+            Ok(each) if !each.is_empty() && !each.contains(&true) => {
+                Some(format!("none of the {} in service passes `ready`", each.len()))
+            }
+            Ok(_) => None,
+        };
+        if let Some(why) = doubt {
+            status.veto = Some(format!("cannot tell which replicas are ready: {why}"));
         }
     }
 

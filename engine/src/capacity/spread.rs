@@ -15,8 +15,17 @@ pub struct Pool {
     pub max: u32,
     pub asked: u32,
     pub ready: u32,
+    /// How many the target itself calls in service, whatever our own probe says of them.
+    pub in_service: u32,
     /// If it says that it can get no more: how many it has, ready or starting.
     pub stuck_at: Option<u32>,
+}
+
+impl Pool {
+    /// The replicas that are in service and not on their way out.
+    pub fn serving(&self) -> u32 {
+        self.in_service.min(self.asked)
+    }
 }
 
 /// `stock_out: {after: 10m, retry: 30m}`
@@ -41,7 +50,7 @@ pub struct Spread(Vec<Record>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Record {
-    /// Since when it has been short with this many ready.
+    /// Since when it has been short with this many in service.
     waiting: Option<(f64, u32)>,
     /// It was asked for more, so a refusal is news even if it has rolled its size back.
     trying: bool,
@@ -53,18 +62,18 @@ impl Spread {
     pub fn observe(&mut self, now: f64, pools: &[Pool], patience: Patience) {
         self.0.resize(pools.len(), Record::default());
         for (record, pool) in self.0.iter_mut().zip(pools) {
-            let short = pool.ready < pool.asked;
+            let short = pool.in_service < pool.asked;
             if record.limit.take_if(|(_, until)| now >= *until).is_some() {
                 record.waiting = None;
             }
-            let unchanged = record.waiting.filter(|(_, ready)| *ready >= pool.ready);
-            record.waiting = short.then(|| unchanged.unwrap_or((now, pool.ready)));
+            let unchanged = record.waiting.filter(|(_, had)| *had >= pool.in_service);
+            record.waiting = short.then(|| unchanged.unwrap_or((now, pool.in_service)));
             let overdue = record.waiting.is_some_and(|(since, _)| now - since >= patience.after.0);
             let refused = pool.stuck_at.filter(|_| short || record.trying);
-            let most = overdue.then_some(pool.ready).or(refused);
+            let most = overdue.then_some(0).or(refused).map(|most| most.max(pool.in_service));
             record.limit = match (record.limit, most) {
                 (Some((before, until)), most) => {
-                    Some((most.unwrap_or(before).min(before).max(pool.ready), until))
+                    Some((most.unwrap_or(before).min(before).max(pool.in_service), until))
                 }
                 (None, most) => most.map(|most| (most, now + patience.retry.0)),
             };
@@ -82,9 +91,13 @@ impl Spread {
         self.0.get(pool)?.limit
     }
 
+    fn deliverable(&self, pool: usize) -> u32 {
+        self.limit(pool).map_or(u32::MAX, |(most, _)| most)
+    }
+
     /// Each pool's size, so that together they are worth `size` at least, if they can be.
     pub fn split(&self, size: u32, pools: &[Pool]) -> Vec<u32> {
-        let deliverable = |index: usize| self.limit(index).map_or(u32::MAX, |(most, _)| most);
+        let deliverable = |index: usize| self.deliverable(index);
         let mut sizes: Vec<u32> = pools.iter().map(|pool| pool.min).collect();
         let lacking = |sizes: &[u32], counted: &dyn Fn(&Pool, u32) -> u32| {
             let worth =
@@ -109,6 +122,36 @@ impl Spread {
         fill(&mut sizes, unserved, &|index| pools[index].asked.min(deliverable(index)));
         sizes
     }
+
+    /// The next step towards `split` that grows the total no further than `ceiling`.
+    ///
+    /// Only the pools' own minimums, and rounding `size` up to whole replicas, go past it.
+    pub fn step(&self, size: u32, ceiling: u32, split: &[u32], pools: &[Pool]) -> Vec<u32> {
+        let shrinks = |index: usize| split[index] < pools[index].asked;
+        // A replica in service takes up room until it has gone.
+        let kept =
+            |(pool, &goal): (&Pool, &u32)| goal.min(pool.asked).max(pool.serving()).max(pool.min);
+        let mut held: Vec<u32> = pools.iter().zip(split).map(kept).collect();
+        // `most` is given a pool, how many of its replicas fit, and how many `size` still needs.
+        let mut grow = |most: &dyn Fn(usize, u32, u32) -> u32| {
+            for (index, pool) in pools.iter().enumerate().filter(|(index, _)| !shrinks(*index)) {
+                let worth: f64 =
+                    pools.iter().zip(&held).map(|(p, &n)| f64::from(n) * p.capacity).sum();
+                let up_to = |total: u32| (f64::from(total) - worth) / pool.capacity;
+                let fit = held[index].saturating_add((up_to(ceiling) + 1e-9) as u32);
+                let needed = held[index].saturating_add(round_up(up_to(size)));
+                held[index] = held[index].max(most(index, fit, needed));
+            }
+        };
+        grow(&|index, fit, _| split[index].min(fit));
+        grow(&|index, fit, needed| {
+            needed.min(fit).min(self.deliverable(index)).min(pools[index].max)
+        });
+        grow(&|index, _, needed| split[index].min(needed));
+        (0..pools.len())
+            .map(|index| if shrinks(index) { split[index] } else { held[index] })
+            .collect()
+    }
 }
 
 #[cfg(test)]
@@ -116,7 +159,7 @@ mod tests {
     use super::*;
 
     fn pool(capacity: f64, asked: u32, ready: u32) -> Pool {
-        Pool { capacity, max: 100, asked, ready, ..Pool::default() }
+        Pool { capacity, max: 100, asked, ready, in_service: ready, ..Pool::default() }
     }
 
     fn look(spread: &mut Spread, now: f64, size: u32, pools: &[Pool]) -> Vec<u32> {
@@ -144,6 +187,35 @@ mod tests {
         {
             assert_eq!(look(spread, now, 4, &[pool(1.0, 4, ready), pool(1.0, 0, 0)]), split);
         }
+    }
+
+    #[test]
+    fn replicas_that_only_our_probe_fails_are_no_stock_out() {
+        let spread = &mut Spread::default();
+        let pools = [Pool { in_service: 3, ..pool(1.0, 4, 0) }, pool(1.0, 0, 0)];
+        assert_eq!(look(spread, 0.0, 4, &pools), [4, 0]);
+        assert_eq!(look(spread, 1000.0, 4, &pools), [3, 1]);
+    }
+
+    fn step_below_8(size: u32, pools: &[Pool]) -> Vec<u32> {
+        let spread = Spread::default();
+        spread.step(size, 8, &spread.split(size, pools), pools)
+    }
+
+    #[test]
+    fn a_move_back_uses_only_the_room_below_the_ceiling() {
+        let mut sizes = vec![0, 6];
+        for next in [[2, 6], [2, 4], [4, 4], [4, 2], [6, 2], [6, 0], [6, 0]] {
+            sizes = step_below_8(6, &[0, 1].map(|index| pool(1.0, sizes[index], sizes[index])));
+            assert_eq!(sizes, next);
+        }
+        assert_eq!(step_below_8(8, &[pool(1.0, 0, 0), pool(1.0, 8, 8)]), [0, 8]);
+    }
+
+    #[test]
+    fn the_ceiling_never_leaves_the_size_unmet() {
+        assert_eq!(step_below_8(8, &[pool(3.0, 0, 0), pool(1.0, 4, 4)]), [1, 5]);
+        assert_eq!(step_below_8(8, &[pool(3.0, 0, 0)]), [3]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpuscale_engine::capacity::Pool;
-use gpuscale_engine::scaling::Bounds;
+use gpuscale_engine::scaling::{Bounds, Mode};
 
 use super::Choice;
 use crate::config::ScalingRule;
@@ -21,6 +21,7 @@ pub(super) struct Member {
     pub(super) target: Box<dyn Target>,
     pub(super) capacity: f64,
     bounds: Bounds,
+    grow_only: bool,
     pub(super) last: Option<Status>,
     /// Why `last` is out of date.
     pub(super) unreadable: Option<Fault>,
@@ -45,6 +46,7 @@ impl Member {
             target: choice.target.open(rule, clients),
             capacity: choice.capacity,
             bounds: Bounds { min, max: choice.max.unwrap_or(whole as u32).max(min) },
+            grow_only: rule.rule.mode == Mode::GrowOnly,
             last: None,
             unreadable: None,
             ours: None,
@@ -97,7 +99,11 @@ impl Member {
         };
         let stuck = std::mem::take(&mut self.refused) || seen.shortage.is_some();
         let stuck_at = stuck.then(|| seen.asked.min(seen.staying().count() as u32));
-        Pool { capacity: self.capacity, min, max, asked: seen.asked, ready: seen.ready, stuck_at }
+        let (capacity, asked, ready) = (self.capacity, seen.asked, seen.ready);
+        let in_service = self.last.as_ref().map_or(ready, |own| own.ready);
+        let pool = Pool { capacity, min, max, asked, ready, in_service, stuck_at };
+        let kept = if self.grow_only { pool.serving() } else { 0 };
+        Pool { min: min.max(kept), max: max.max(kept), ..pool }
     }
 
     pub(super) async fn write(&mut self, change: Change<'_>) -> Result<(), Fault> {

@@ -6,7 +6,7 @@ mod member;
 use async_trait::async_trait;
 pub(crate) use config::{Choice, Preferences};
 use futures::future::join_all;
-use gpuscale_engine::capacity::{Patience, Spread};
+use gpuscale_engine::capacity::{Patience, Pool, Spread};
 use member::Member;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -18,17 +18,29 @@ use crate::config::ScalingRule;
 use crate::fault::{Fault, FaultKind};
 use crate::finding::Finding;
 
+/// That of `scale_down.window`, in seconds.
+const DEFAULT_WINDOW: f64 = 300.0;
+
 struct Fallback {
     members: Vec<Member>,
     patience: Patience,
     spread: Spread,
     /// The rule's size. The members add up to more after rounding, and while replicas move back.
     size: u32,
+    /// When `size` was taken from the members' sum, which counts replicas in mid-move twice.
+    inferred_at: Option<f64>,
+    /// How long the rule needs to correct such a size, in seconds.
+    window: f64,
+    /// The rule's `replicas.max`.
+    ceiling: u32,
+    /// Why the members were last left short of their shares.
+    held_back: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Memory {
     size: u32,
+    inferred_at: Option<f64>,
     spread: Spread,
     /// Each member's size as we left it, and its own memory.
     members: Vec<(Option<u32>, Option<Value>)>,
@@ -37,8 +49,17 @@ struct Memory {
 impl Fallback {
     fn new(preferences: &Preferences, rule: &ScalingRule, clients: &Clients) -> Self {
         let members = preferences.choices.iter().map(|choice| Member::new(choice, rule, clients));
-        let patience = preferences.patience;
-        Self { members: members.collect(), patience, spread: Spread::default(), size: 0 }
+        Self {
+            members: members.collect(),
+            patience: preferences.patience,
+            spread: Spread::default(),
+            size: 0,
+            inferred_at: None,
+            window: rule.rule.scale_down.window.map_or(DEFAULT_WINDOW, |window| window.0)
+                + rule.rule.interval.0,
+            ceiling: rule.rule.replicas.max,
+            held_back: None,
+        }
     }
 
     /// Each member's part of `whole`, in which readiness probes have had their say.
@@ -51,13 +72,36 @@ impl Fallback {
         self.members.iter().filter_map(|member| member.last.as_ref()).map(part).collect()
     }
 
+    /// The size to give each member now.
+    fn shares(&mut self, change: &Change<'_>, pools: &[Pool]) -> Vec<u32> {
+        let mut split = self.spread.split(change.size, pools);
+        // A smaller size in spite of a veto is the user's own: a pin, a cap or `max`.
+        if change.seen.veto.is_some() && change.size >= self.size {
+            for (size, pool) in split.iter_mut().zip(pools) {
+                *size = pool.serving().min(pool.max).max(*size);
+            }
+        }
+        let grows = |sizes: &[u32]| sizes.iter().zip(pools).any(|(size, pool)| *size > pool.asked);
+        if self.inferred_at.is_some() && change.size == self.size && grows(&split) {
+            self.held_back =
+                Some("nothing is moved yet, since this size is only the sum of the targets".into());
+            return pools.iter().map(|pool| pool.asked).collect();
+        }
+        let ceiling = self.ceiling.max(change.size);
+        let sizes = self.spread.step(change.size, ceiling, &split, pools);
+        self.held_back = (sizes != split).then(|| {
+            format!("there is no room to move more replicas below the maximum of {ceiling}")
+        });
+        sizes
+    }
+
     /// Brings each member to its share, and says what it wrote.
     async fn share_out(&mut self, change: &Change<'_>) -> Result<Vec<String>, Fault> {
         let parts = self.parts(change.seen);
         let pools: Vec<_> =
             self.members.iter_mut().zip(&parts).map(|(m, part)| m.pool(part)).collect();
         self.spread.observe(change.time, &pools, self.patience);
-        let sizes = self.spread.split(change.size, &pools);
+        let sizes = self.shares(change, &pools);
         let mut writes = Vec::new();
         for (index, (member, seen)) in self.members.iter_mut().zip(&parts).enumerate() {
             let size = sizes[index];
@@ -84,6 +128,7 @@ impl Fallback {
         }
         // What is left of a change that has begun is finished by `tend`.
         if failure.is_none() || !done.is_empty() {
+            self.inferred_at.take_if(|_| change.size != self.size);
             self.size = change.size;
         }
         match failure {
@@ -125,7 +170,9 @@ impl Target for Fallback {
         }
         if !all_ours {
             self.size = (worth + 1e-9).max(worth.ceil().min(1.0)) as u32;
+            self.inferred_at = Some(clock::now());
         }
+        whole.notes.extend(self.held_back.take());
         Ok(Status { asked: self.size, ..whole })
     }
 
@@ -134,6 +181,9 @@ impl Target for Fallback {
     }
 
     async fn tend(&mut self, change: &Change<'_>) -> Result<Option<String>, Fault> {
+        // A size that is pinned, or the least allowed, cannot be too large.
+        let required = change.size <= change.bounds.min;
+        self.inferred_at.take_if(|since| required || change.time - *since > self.window);
         let done = self.share_out(change).await?;
         Ok((!done.is_empty()).then(|| format!("moved {}", done.join(", "))))
     }
@@ -160,12 +210,16 @@ impl Target for Fallback {
             (member.sent.map(|(goal, _)| goal).or(member.ours), member.target.memory())
         };
         let members = self.members.iter().map(own).collect();
-        serde_json::to_value(Memory { size: self.size, spread: self.spread.clone(), members }).ok()
+        let (size, inferred_at, spread) = (self.size, self.inferred_at, self.spread.clone());
+        serde_json::to_value(Memory { size, inferred_at, spread, members }).ok()
     }
 
     fn restore(&mut self, memory: Value) {
-        let Ok(Memory { size, spread, members }) = serde_json::from_value(memory) else { return };
-        (self.size, self.spread) = (size, spread);
+        let Ok(Memory { size, inferred_at, spread, members }) = serde_json::from_value(memory)
+        else {
+            return;
+        };
+        (self.size, self.inferred_at, self.spread) = (size, inferred_at, spread);
         for (member, (ours, memory)) in self.members.iter_mut().zip(members) {
             member.ours = ours;
             memory.into_iter().for_each(|memory| member.target.restore(memory));

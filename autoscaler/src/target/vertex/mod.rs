@@ -258,7 +258,8 @@ impl Target for Vertex {
 
     async fn release(&mut self, permit: &Permit) -> Result<Option<String>, Fault> {
         let (min, max) = match self.memory.original {
-            Some(original) => (original.min, original.max),
+            // After a failover, `original` holds the floor that the last leader raised.
+            Some(original) => (original.min.min(self.bounds.min), original.max),
             None if self.mode == Mode::Observe => return Ok(None),
             None => (self.bounds.min, self.bounds.max),
         };
@@ -271,7 +272,7 @@ impl Target for Vertex {
         }
         let model = self.model().await?;
         let now = model.settings();
-        let freed = Settings { min: now.min.min(min), max: now.max.max(max), ..now };
+        let freed = Settings { min: now.min.min(min.max(1)), max: now.max.max(max), ..now };
         if freed == now {
             return Ok(None);
         }
