@@ -52,6 +52,7 @@ pub(crate) struct Shared {
     decider: Decider,
     /// Whether it keeps running, so that learning from the past is worth its queries.
     lasting: bool,
+    reading_history: tokio::sync::Mutex<()>,
 }
 
 /// A driver, which is locked for as long as its last turn is still going on.
@@ -117,6 +118,7 @@ impl Agent {
             metrics,
             decider,
             lasting,
+            reading_history: Default::default(),
         });
         let agent = Self { shared, setup: Mutex::new(None) };
         agent.reconfigure(config)?;

@@ -21,8 +21,14 @@ pub(super) async fn learn_from_history(
     while let Some((prometheus, wanted)) =
         source.history().zip(shared.decider.history_wanted(&rule.name))
     {
+        // One rule at a time, which spares the server; and those that wait hold no query yet.
+        let turn = shared.reading_history.lock().await;
         let period = Period::ending(shared.providers.now(), wanted.span.0, wanted.step.0);
-        match history::duty_cycle(prometheus, &scaling, gpus_per_replica, period, &|_| {}).await {
+        let past =
+            Box::pin(history::duty_cycle(prometheus, &scaling, gpus_per_replica, period, &|_| {}))
+                .await;
+        drop(turn);
+        match past {
             Ok(past) if past.is_empty() => return,
             Ok(past) => {
                 shared.decider.warm_up(rule, &past);

@@ -18,9 +18,6 @@ use crate::config::ScalingRule;
 use crate::fault::{Fault, FaultKind};
 use crate::finding::Finding;
 
-/// That of `scale_down.window`, in seconds.
-const DEFAULT_WINDOW: f64 = 300.0;
-
 struct Fallback {
     members: Vec<Member>,
     patience: Patience,
@@ -55,8 +52,7 @@ impl Fallback {
             spread: Spread::default(),
             size: 0,
             inferred_at: None,
-            window: rule.rule.scale_down.window.map_or(DEFAULT_WINDOW, |window| window.0)
-                + rule.rule.interval.0,
+            window: rule.rule.down_window() + rule.rule.interval.0,
             ceiling: rule.rule.replicas.max,
             held_back: None,
         }

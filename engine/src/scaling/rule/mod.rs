@@ -76,7 +76,8 @@ impl Rule {
         self.scale_up.window.map_or(0.0, |window| window.0)
     }
 
-    pub(super) fn down_window(&self) -> f64 {
+    /// In seconds.
+    pub fn down_window(&self) -> f64 {
         self.scale_down.window.map_or(300.0, |window| window.0)
     }
 }
