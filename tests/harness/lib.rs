@@ -1,4 +1,4 @@
-//! Starts the built binaries and the servers around them, on loopback. A helper that cannot do its job panics.
+//! Starts the built binaries and the servers around them, on loopback. Whatever cannot do its job panics.
 
 pub mod agent;
 mod browser;
