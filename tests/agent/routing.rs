@@ -64,6 +64,8 @@ fn capacity_is_what_can_really_be_scheduled() {
 
     cluster.create(JOBS, job("light", 1, "memory=6GiB"));
     assert!(node_of(&cluster, "light").starts_with("a100"));
+    // The scheduler looks only at this taint, which a whole cluster adds to an unready node.
+    taint("unready", "node.kubernetes.io/not-ready");
 
     let mut own = job("own-selector", 1, "memory=6GiB");
     own["spec"]["template"]["spec"]["nodeSelector"] = json!({"nvidia.com/gpu.product": H100});

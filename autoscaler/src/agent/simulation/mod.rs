@@ -326,7 +326,8 @@ async fn the_journal_is_bounded_and_each_of_its_files_replays_to_the_same_decisi
 async fn memory_over_a_simulated_month() {
     let config = Config::from_text(RULES).unwrap();
     let mut run = Run::new(1, &config, None);
-    for day in 1..=30 {
+    let mut kibibytes: Vec<u64> = Vec::new();
+    for _day in 0..30 {
         for _ in 0..86_400 / INTERVAL.as_secs() {
             run.disturb();
             run.step().await.unwrap();
@@ -338,6 +339,9 @@ async fn memory_over_a_simulated_month() {
             }
         }
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        println!("day {day}: {}", status.lines().find(|line| line.starts_with("RssAnon")).unwrap());
+        let heap = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        kibibytes.push(heap.trim_end_matches("kB").trim().parse().unwrap());
     }
+    println!("heap and stack after each day, KiB: {kibibytes:?}");
+    assert!(kibibytes[29] <= kibibytes[0] + 256);
 }
