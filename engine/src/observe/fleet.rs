@@ -1,7 +1,7 @@
 //! Every GPU that a source knows of, indexed so that each rule finds its own quickly.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{Answer, Series};
 use crate::idle;
@@ -267,7 +267,21 @@ impl Fleet {
         self.by_identity.get(&hash(identity(labels))).copied()
     }
 
-    /// Lays an answer out by GPU. Of several exporters' values, the one that was scraped last counts.
+    /// The exporters that are the newest to show a live GPU, and have no series for it in `answer`.
+    pub fn exporters_missing_from(&self, answer: &Answer) -> BTreeSet<&str> {
+        let mut answered = vec![false; self.gpus.len()];
+        for Series { labels, .. } in &answer.series {
+            if let Some(index) = self.find(labels) {
+                answered[index] |= self.gpus[index].rank_of(labels) == Some(0);
+            }
+        }
+        (0..self.gpus.len())
+            .filter(|&index| self.is_live(index) && !answered[index])
+            .map(|index| self.gpus[index].newest.labels.get(EXPORTER).unwrap_or_default())
+            .collect()
+    }
+
+    /// Lays an answer out by GPU. Of several exporters' values, the one that was scraped last counts, and of one exporter's, the first.
     pub fn values(&self, answer: Answer) -> GpuValues {
         let mut each = vec![None; self.gpus.len()];
         let mut ranks = vec![usize::MAX; self.gpus.len()];
@@ -275,7 +289,7 @@ impl Fleet {
             if (0.0..=1.0 + 1e-6).contains(value)
                 && let Some(index) = self.find(labels).filter(|&index| self.is_live(index))
                 && let Some(rank) = self.gpus[index].rank_of(labels)
-                && rank <= ranks[index]
+                && rank < ranks[index]
             {
                 each[index] = Some(value.min(1.0));
                 ranks[index] = rank;

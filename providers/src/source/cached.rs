@@ -94,7 +94,15 @@ impl CachedSource {
                 self.fleet(),
                 self.ask(Question::Gpus(GpuQuestion::Mean(metric, window)))
             );
-            Ok(fleet?.values(answer?))
+            let (fleet, mut answer) = (fleet?, answer?);
+            let exporters = fleet.exporters_missing_from(&answer);
+            if !exporters.is_empty() {
+                let stand_ins = self.source.stand_ins(metric, &exporters).await;
+                let mut stand_ins = stand_ins.inspect_err(|fault| (self.on_fault)(fault.kind))?;
+                answer.series.append(&mut stand_ins.series);
+                answer.partial = answer.partial.or(stand_ins.partial);
+            }
+            Ok(fleet.values(answer))
         };
         self.means.get((metric, window), gather).await
     }

@@ -99,6 +99,17 @@ impl Copies {
 pub trait Source: Send + Sync {
     async fn ask(&self, question: &Question) -> Result<Answer, Fault>;
 
+    /// The newest readings of these exporters' GPUs, for those that [`GpuQuestion::Mean`] left out.
+    ///
+    /// Most sources give such readings with the means, and have no more.
+    async fn stand_ins(
+        &self,
+        _metric: GpuMetric,
+        _exporters: &BTreeSet<&str>,
+    ) -> Result<Answer, Fault> {
+        Ok(Answer::default())
+    }
+
     /// The age in seconds past which a sample says nothing of the present.
     fn max_age(&self) -> f64;
 
@@ -140,6 +151,17 @@ impl Source for Configured {
             (Question::Gpus(question), Some(exporters), _) => Ok(exporters.answer(*question).await),
             (_, _, Some(prometheus)) => prometheus.answer(question).await,
             _ => Err(Fault::invalid("no `prometheus` is configured")),
+        }
+    }
+
+    async fn stand_ins(
+        &self,
+        metric: GpuMetric,
+        exporters: &BTreeSet<&str>,
+    ) -> Result<Answer, Fault> {
+        match (&self.exporters, &self.prometheus) {
+            (None, Some(prometheus)) => prometheus.stand_ins(metric, exporters).await,
+            _ => Ok(Answer::default()),
         }
     }
 

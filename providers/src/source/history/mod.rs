@@ -10,7 +10,7 @@ use gpuscale_engine::observe::{Answer, GpuChoice, GpuMetric, PastBatches};
 use gpuscale_engine::scaling::{PastPoint, Server, ServerMetric, SignalSource};
 use gpuscale_engine::units::{Seconds, Timestamp};
 
-use super::prometheus::{Queries, once_each};
+use super::prometheus::{Queries, as_pattern, once_each};
 use super::{Point, Prometheus, Window, presets};
 
 const NO_SERIES: &str = "vector(0) > 0";
@@ -187,11 +187,6 @@ async fn gpus_ever_held(
         owners.iter().map(|owner| format!("last_over_time({owner}[{seconds}s])")).collect();
     let promql = format!("count by (uuid, UUID) ({})", ever.join(" or "));
     prometheus.at(&promql, period.end).await
-}
-
-/// A regular expression that matches `uuid`.
-fn as_pattern(uuid: &str) -> String {
-    uuid.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', ".")
 }
 
 /// Reads a query that gives one series.

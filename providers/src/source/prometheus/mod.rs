@@ -2,6 +2,7 @@
 
 mod case;
 mod copies;
+mod duty_cycle;
 mod lanes;
 mod queries;
 mod reply;
@@ -16,11 +17,11 @@ pub(super) use copies::Counted;
 use gpuscale_clients::fault::{Fault, FaultKind};
 use gpuscale_clients::net::{Address, Auth, Client, Headers, Reply, Tls};
 use gpuscale_engine::labels::{self, Labels};
-use gpuscale_engine::observe::Answer;
-use gpuscale_engine::observe::fleet::IDENTITY;
+use gpuscale_engine::observe::fleet::{EXPORTER, IDENTITY};
+use gpuscale_engine::observe::{Answer, GpuMetric};
 use gpuscale_engine::units::{Bytes, Seconds, Timestamp};
 use lanes::Lanes;
-pub(super) use queries::{Queries, once_each};
+pub(super) use queries::{Queries, as_pattern, once_each};
 pub use reply::{Point, Range};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -33,6 +34,8 @@ use super::{Copies, GpuQuestion, Question, presets};
 const USERS_QUERIES_AT_ONCE: usize = 16;
 /// After a reply about GPUs that is larger than this, the fleet is asked about in more parts.
 const COMFORTABLE_REPLY_BYTES: usize = 8 << 20;
+/// A query names at most this many exporters. For more, it asks about them all.
+const MOST_EXPORTERS_NAMED: usize = 100;
 const RANGE_QUERIES_AT_ONCE: usize = 2;
 /// Cloud Monitoring may show Vertex's samples this late.
 const VERTEX_DELAY: Seconds = Seconds(360.0);
@@ -169,6 +172,21 @@ impl Prometheus {
         answer.map_err(|fault| self.blame(fault))
     }
 
+    /// See [`Source::stand_ins`](super::Source::stand_ins).
+    pub(super) async fn stand_ins(
+        &self,
+        metric: GpuMetric,
+        exporters: &BTreeSet<&str>,
+    ) -> Result<Answer, Fault> {
+        let mut queries = self.queries.clone();
+        if exporters.len() <= MOST_EXPORTERS_NAMED {
+            let patterns: Vec<_> = exporters.iter().copied().map(as_pattern).collect();
+            queries = queries.matching(EXPORTER, &patterns.join("|"));
+        }
+        let answer = self.in_parts(&queries, |part| part.stand_ins(metric)).await;
+        answer.map_err(|fault| self.blame(fault))
+    }
+
     /// Looks for series behind a question that are stored more than once.
     pub(super) async fn copies(&self, question: &Question) -> Result<Option<Copies>, Fault> {
         let counted = match question {
@@ -185,11 +203,28 @@ impl Prometheus {
         self.copies_of(counted).await.map_err(|fault| self.blame(fault))
     }
 
-    /// Asks about every GPU, in as many parts as it takes to stay under the limit of a reply.
     async fn about_gpus(&self, question: GpuQuestion) -> Result<Answer, Fault> {
+        let mut answer = self.in_parts(&self.queries, |part| part.about_gpus(question)).await?;
+        if question == GpuQuestion::Inventory {
+            for age in &mut answer.series {
+                age.value += self.delay;
+            }
+        }
+        Ok(answer)
+    }
+
+    /// Asks about the GPUs of `whole`, in as many parts as it takes to stay under the limit of a reply.
+    ///
+    /// `promql_for` writes the query for one part.
+    async fn in_parts(
+        &self,
+        whole: &Queries,
+        promql_for: impl Fn(&Queries) -> Option<String>,
+    ) -> Result<Answer, Fault> {
         loop {
             let parts = self.parts.load(Ordering::Relaxed);
-            match self.about_gpus_in(parts, question).await {
+            let queries = (0..parts).filter_map(|index| promql_for(&whole.part(index, parts)));
+            match self.joined(queries.collect()).await {
                 Err(fault) if fault.is_over_reply_limit() && self.split_further(parts) => {}
                 answer => return answer,
             }
@@ -203,10 +238,10 @@ impl Prometheus {
         more > parts
     }
 
-    async fn about_gpus_in(&self, parts: usize, question: GpuQuestion) -> Result<Answer, Fault> {
+    /// Runs the query of each part of the fleet, one after the other.
+    async fn joined(&self, parts: Vec<String>) -> Result<Answer, Fault> {
         let mut whole = Answer::default();
-        for index in 0..parts {
-            let Some(promql) = self.queries.part(index, parts).about_gpus(question) else { break };
+        for promql in &parts {
             let time = format!("{:.3}", gpuscale_clients::clock::now().0 - self.delay);
             let mut form = vec![("query", promql.as_str())];
             if self.delay > 0.0 {
@@ -214,17 +249,13 @@ impl Prometheus {
             }
             let reply = self.post("query", &form, self.deadline).await?;
             if reply.body.len() > COMFORTABLE_REPLY_BYTES {
-                self.split_further(parts);
+                self.split_further(parts.len());
             }
-            let mut part = reply::instant(&reply, self.case(&promql))?;
+            let mut part = reply::instant(&reply, self.case(promql))?;
             whole.series.append(&mut part.series);
             whole.partial = whole.partial.or(part.partial);
         }
-        if question == GpuQuestion::Inventory {
-            for age in &mut whole.series {
-                age.value += self.delay;
-            }
-        }
+
         Ok(whole)
     }
 

@@ -9,13 +9,14 @@ use gpuscale_engine::units::{Bytes, Seconds};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::duty_cycle::DutyCycleOver;
 use crate::source::{GpuQuestion, Window};
 
 /// Two missed scrapes at Prometheus' default interval of a minute.
 const DEFAULT_MAX_AGE: Seconds = Seconds(150.0);
 
 /// Series of one scrape can reach a remote store this many seconds apart, since they travel in batches.
-const REMOTE_WRITE_SPREAD: u32 = 5;
+pub(super) const REMOTE_WRITE_SPREAD: u32 = 5;
 
 /// The series of dcgm-exporter that show that a GPU exists. A list of fields may leave either out.
 const DCGM_GPU_SERIES: [&str; 2] = ["DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED"];
@@ -188,17 +189,12 @@ impl Queries {
     }
 
     /// The newest sample of each gauge, unless that is stale or older than `max_age`.
-    fn newest(&self, selector: &str) -> String {
+    pub(super) fn newest(&self, selector: &str) -> String {
         format!("(last_over_time({selector}[{}s]) and {selector})", self.max_age.ceil())
     }
 
     /// `None` where the schema has nothing to say.
     pub(super) fn about_gpus(&self, question: GpuQuestion) -> Option<String> {
-        let by = |function: &str, labels: &[&str], expression: String| {
-            let kept: BTreeSet<_> =
-                IDENTITY.iter().chain(&[EXPORTER]).chain(labels).copied().collect();
-            format!("{function} by ({}) ({expression})", Vec::from_iter(kept).join(","))
-        };
         let age = |name| format!("time() - timestamp({})", self.select(name, ""));
         let selected: Vec<_> = self.selected.iter().map(String::as_str).collect();
         let inventory = |ages: String| by("min", &selected, self.of_live_targets(&ages));
@@ -235,12 +231,22 @@ impl Queries {
                     DCGM_GPU_SERIES.map(|name| self.current(&self.select(name, "")));
                 by("count", &dcgm_owner_labels(), format!("{duty} or {memory}"))
             }
+            (GpuQuestion::Mean(GpuMetric::DutyCycle, window), Schema::Gpuscale) => {
+                by("max", &[], self.duty_cycle(DutyCycleOver::Window(window)))
+            }
             (GpuQuestion::Mean(metric, window), _) => by("max", &[], self.mean(metric, window)),
         })
     }
 
+    /// What stands in for the GPUs that [`GpuQuestion::Mean`] leaves out; `None` where that query has its own stand-ins.
+    pub(super) fn stand_ins(&self, metric: GpuMetric) -> Option<String> {
+        let is_apart = (metric, self.schema) == (GpuMetric::DutyCycle, Schema::Gpuscale);
+        is_apart.then(|| by("max", &[], self.duty_cycle(DutyCycleOver::Newest)))
+    }
+
     /// From 0 to 1 for each GPU or MIG instance, with all of its labels.
-    pub fn mean(&self, metric: GpuMetric, Window(seconds): Window) -> String {
+    pub fn mean(&self, metric: GpuMetric, window: Window) -> String {
+        let Window(seconds) = window;
         let select = |name: &str| self.select(name, "");
         // A window shorter than the scrape interval may hold no sample; the newest then stands in.
         let average = |selector: String| {
@@ -251,34 +257,12 @@ impl Queries {
             };
             format!("(avg_over_time({selector}[{seconds}s]) or {newest})")
         };
-        let with_instances =
-            |each: &dyn Fn(&str) -> String| format!("{} or {}", each("gpu"), each("gpu_mig"));
+
         match (metric, self.schema) {
-            (GpuMetric::DutyCycle, Schema::Gpuscale) => with_instances(&|prefix| {
-                let [busy, observed, gauge] =
-                    ["busy_seconds_total", "observed_seconds_total", "duty_cycle_ratio"]
-                        .map(|name| select(&format!("{prefix}_{name}")));
-                // Only counter functions are used, since Cloud Monitoring is strongly typed.
-                // `increase` would skew the ratio of counters that began within the window, so those are left out.
-                // Each selector and operator costs the server time for every GPU. The upper bound also drops 0 / 0.
-                let over_window = format!(
-                    "increase({busy}[{seconds}s]) / increase({observed}[{seconds}s]) <= 1.000001 and {observed} >= {seconds}"
-                );
-                // The newest sample may be `max_age` old, and the one before it as much older again.
-                let span = (2.0 * self.max_age).ceil();
-                let last_two = format!("irate({busy}[{span}s]) / (irate({observed}[{span}s]) > 0)");
-                // The counter is the exporter's own clock, so a copy in which it lags is from a scraper that has stopped.
-                // How old the newest copy may be is judged from the inventory.
-                let same = "instance,uuid,mig_instance";
-                let lags = format!(
-                    "{observed} < on ({same}) group_left () (max by ({same}) ({observed}) - {REMOTE_WRITE_SPREAD})"
-                );
-                format!(
-                    "(({over_window} or {last_two} and {observed} or {}) unless ({lags}))",
-                    self.newest(&gauge)
-                )
-            }),
-            (GpuMetric::Memory, Schema::Gpuscale) => with_instances(&|prefix| {
+            (GpuMetric::DutyCycle, Schema::Gpuscale) => {
+                self.duty_cycle(DutyCycleOver::WindowOrNewest(window))
+            }
+            (GpuMetric::Memory, Schema::Gpuscale) => with_instances(|prefix| {
                 let [used, total] =
                     ["used", "total"].map(|part| select(&format!("{prefix}_memory_{part}_bytes")));
                 format!("{} / {}", average(used), self.current(&total))
@@ -398,6 +382,22 @@ impl Queries {
     }
 }
 
+/// Aggregates the series of each GPU and exporter, and keeps `labels` too.
+fn by(function: &str, labels: &[&str], expression: String) -> String {
+    let kept: BTreeSet<_> = IDENTITY.iter().chain(&[EXPORTER]).chain(labels).copied().collect();
+    format!("{function} by ({}) ({expression})", Vec::from_iter(kept).join(","))
+}
+
+/// Joins the series of whole GPUs and of MIG instances. `each` is given the prefix of their names.
+pub(super) fn with_instances(each: impl Fn(&str) -> String) -> String {
+    format!("{} or {}", each("gpu"), each("gpu_mig"))
+}
+
+/// A regular expression that matches `value`, and little else.
+pub(in crate::source) fn as_pattern(value: &str) -> String {
+    value.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', ".")
+}
+
 /// Leaves one series for each GPU, however many exporters, scrape jobs or servers show it.
 pub(in crate::source) fn once_each(gpus: &str) -> String {
     format!(
@@ -427,11 +427,9 @@ mod tests {
             .map(|metric| GpuQuestion::Mean(metric, Window(60)));
         for schema in [Schema::Gpuscale, Schema::Dcgm] {
             let queries = Queries::new(schema, &scope, BTreeSet::new(), None);
-            for question in [GpuQuestion::Inventory, GpuQuestion::Lost, GpuQuestion::Owners]
-                .into_iter()
-                .chain(means)
-            {
-                let query = queries.about_gpus(question).unwrap_or_default();
+            let questions = [GpuQuestion::Inventory, GpuQuestion::Lost, GpuQuestion::Owners];
+            let asked = questions.into_iter().chain(means).map(|one| queries.about_gpus(one));
+            for query in asked.chain([queries.stand_ins(GpuMetric::DutyCycle)]).flatten() {
                 let metrics = ["gpu_", "DCGM_", "(up{"]
                     .map(|name| query.matches(name).count())
                     .iter()
