@@ -47,7 +47,7 @@ pub(crate) fn keeps_the_contract(subject: &impl Subject) {
 /// A turn reads the target, then its signals, and then writes. So the resize comes while the signal is held up.
 fn yields_to_a_resize_between_read_and_write(subject: &impl Subject) {
     let ((asks, asked), (go_on, goes_on)) = (mpsc::channel(), mpsc::channel());
-    let prometheus = Fake::start((), move |(), _| {
+    let prometheus = Fake::start(goes_on, move |goes_on, _| {
         asks.send(()).unwrap();
         goes_on.recv().unwrap();
         Reply::of(200, json!({"data": {"resultType": "scalar", "result": [0, "5"]}}))

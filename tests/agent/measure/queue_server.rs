@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use tiny_http::{Request, Response};
+use gpuscale_tests::HttpServer;
+use http::Response;
 
 /// The argument that makes this program such a server. The port follows.
 pub(crate) const COMMAND: &str = "serve-one-at-a-time";
@@ -19,37 +20,39 @@ struct Record {
     latencies: Vec<f64>,
 }
 
+/// A request that waits for its turn.
+struct Task {
+    arrived: Instant,
+    work: Duration,
+    done: mpsc::Sender<()>,
+}
+
 /// Serves until it is killed. `/work/N` keeps it busy for N microseconds.
 pub(crate) fn serve() -> ! {
     let port = std::env::args().nth(2).expect("a port");
-    let server = tiny_http::Server::http(format!("127.0.0.1:{port}")).unwrap();
     let (record, started) = (Arc::new(Mutex::new(Record::default())), Instant::now());
     let (queue, queued) = mpsc::channel();
-    let written = record.clone();
-    std::thread::spawn(move || {
-        for (request, arrived, work) in queued {
-            work_on(request, arrived, work, &written);
-        }
+    let read = record.clone();
+    let _server = HttpServer::start(port.parse().expect("a port"), move |request| {
+        let micros = request.uri().path().strip_prefix("/work/").and_then(|text| text.parse().ok());
+        let Some(work) = micros.map(Duration::from_micros) else {
+            return Response::new(page(&read.lock().unwrap(), &port, started.elapsed()));
+        };
+        let (done, finished) = mpsc::channel();
+        queue.send(Task { arrived: Instant::now(), work, done }).unwrap();
+        finished.recv().unwrap();
+        Response::new(String::new())
     });
     loop {
-        let request = server.recv().unwrap();
-        match request.url().strip_prefix("/work/").and_then(|micros| micros.parse().ok()) {
-            Some(micros) => {
-                queue.send((request, Instant::now(), Duration::from_micros(micros))).unwrap();
-            }
-            None => {
-                let page = page(&record.lock().unwrap(), &port, started.elapsed());
-                let _ = request.respond(Response::from_string(page));
-            }
-        }
+        work_on(queued.recv().unwrap(), &record);
     }
 }
 
-fn work_on(request: Request, arrived: Instant, work: Duration, record: &Mutex<Record>) {
+fn work_on(Task { arrived, work, done }: Task, record: &Mutex<Record>) {
     let began = Instant::now();
     record.lock().unwrap().busy_since = Some(began);
     std::thread::sleep(work);
-    let _ = request.respond(Response::empty(204));
+    done.send(()).unwrap();
     let mut record = record.lock().unwrap();
     record.busy += began.elapsed();
     record.busy_since = None;

@@ -40,7 +40,7 @@ fn wait_for_history(stand_in: &StandIn) {
 /// The decisions so far, and how many of them lacked a reading.
 fn decisions(agent: &Agent) -> (f64, f64) {
     let metrics = agent.metrics();
-    let sum = |selector| metrics.select(selector).iter().map(|series| series.value).sum::<f64>();
+    let sum = |selector| metrics.select(selector).iter().fold(0.0, |sum, one| sum + one.value);
     (sum("gpuscale_decisions_total"), sum(r#"gpuscale_holds_total{cause="signal_absent"}"#))
 }
 
@@ -82,13 +82,18 @@ pub(crate) fn queries() -> bool {
     const RULES: usize = 1000;
     const TICKS: u32 = 5;
     let signal = |index| format!("{{name: q, query: 'queue_{index}', per_replica: 1}}");
-    let agent = StandIn::start(RULES).rules(&steady_rules(RULES, signal)).start("");
+    let stand_in = StandIn::start(RULES);
+    let agent = stand_in.rules(&steady_rules(RULES, signal)).start("");
     sleep(TICKS * INTERVAL - Duration::from_secs(1));
     let (decided, absent) = decisions(&agent);
     let tick = agent.metrics().value("gpuscale_tick_duration_seconds_sum") / f64::from(TICKS);
     println!(
         "{RULES} rules, {TICKS} ticks of {tick:.1} s: {decided} decisions, {absent} with no reading"
     );
+    if absent > 0.0 {
+        let log = agent.process.log();
+        log.lines().filter(|line| line.contains("is absent")).for_each(|line| println!("{line}"));
+    }
     decided == f64::from(TICKS) * RULES as f64 && absent == 0.0
 }
 

@@ -3,12 +3,13 @@
 //! It has the Deployments `s0`, `s1` and so on. Each has ten ready pods, and each pod owns one GPU.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
-use gpuscale_tests::Rules;
+use gpuscale_tests::{HttpServer, Rules};
+use http::{Request, Response};
 use serde_json::{Value, json};
 
 const PODS_PER_SERVICE: usize = 10;
@@ -19,7 +20,7 @@ const QUERY_TIME: Duration = Duration::from_millis(120);
 type Parameters = BTreeMap<String, String>;
 
 pub(crate) struct StandIn {
-    url: String,
+    server: HttpServer,
     services: usize,
     /// In bytes.
     pub(crate) largest_reply: AtomicUsize,
@@ -28,37 +29,33 @@ pub(crate) struct StandIn {
 
 impl StandIn {
     pub(crate) fn start(services: usize) -> Arc<Self> {
-        let server = tiny_http::Server::http("127.0.0.1:0").unwrap();
-        let url = format!("http://{}", server.server_addr());
-        let stand_in =
-            Arc::new(Self { url, services, largest_reply: 0.into(), range_queries: 0.into() });
-        let serving = stand_in.clone();
-        thread::spawn(move || {
-            for request in server.incoming_requests() {
-                let serving = serving.clone();
-                thread::spawn(move || serving.answer(request));
+        Arc::new_cyclic(|this: &Weak<Self>| {
+            let this = this.clone();
+            let answer = move |request| this.upgrade().expect("the stand-in").answer(&request);
+            Self {
+                server: HttpServer::start(0, answer),
+                services,
+                largest_reply: 0.into(),
+                range_queries: 0.into(),
             }
-        });
-        stand_in
+        })
     }
 
     /// A rule file with these entries of `scaling`, which reads and scales here.
     pub(crate) fn rules(&self, scaling: &str) -> Rules {
-        let rules = Rules::new(&format!("prometheus: {{url: '{}'}}\n{scaling}", self.url));
+        let rules = Rules::new(&format!("prometheus: {{url: '{}'}}\n{scaling}", self.server.url));
         let kubeconfig = json!({
             "current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-            "clusters": [{"name": "c", "cluster": {"server": self.url}}], "users": [{"name": "u", "user": {}}],
+            "clusters": [{"name": "c", "cluster": {"server": self.server.url}}], "users": [{"name": "u", "user": {}}],
         });
         rules.write("kubeconfig", &kubeconfig.to_string());
         let path = rules.path("kubeconfig");
         rules.env("KUBECONFIG", path)
     }
 
-    fn answer(&self, mut request: tiny_http::Request) {
-        let mut form = String::new();
-        let _ = request.as_reader().read_to_string(&mut form);
-        let (path, query) = request.url().split_once('?').unwrap_or((request.url(), &form));
-        let url = reqwest::Url::parse(&format!("{}?{query}", self.url)).unwrap();
+    fn answer(&self, request: &Request<String>) -> Response<String> {
+        let (path, query) = (request.uri().path(), request.uri().query().unwrap_or(request.body()));
+        let url = reqwest::Url::parse(&format!("{}?{query}", self.server.url)).unwrap();
         let parameters: Parameters = url.query_pairs().into_owned().collect();
         let body = match path.rsplit('/').next().unwrap() {
             _ if parameters.contains_key("watch") => {
@@ -72,8 +69,7 @@ impl StandIn {
             _ => "{}".into(),
         };
         self.largest_reply.fetch_max(body.len(), Ordering::Relaxed);
-        let response = tiny_http::Response::from_string(body).with_chunked_threshold(usize::MAX);
-        let _ = request.respond(response);
+        Response::new(body)
     }
 
     /// Tells the agent's queries apart by the metrics that they name.

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(crate) use cloud::{Cloud, Life, Simulated};
+use gpuscale_tests::HttpServer;
 use serde_json::Value;
 
 use crate::specs::Log;
@@ -27,6 +28,21 @@ pub(crate) struct Request {
 }
 
 impl Request {
+    fn from_http(raw: http::Request<String>) -> Self {
+        let base = reqwest::Url::parse("http://fake").unwrap();
+        let whole = base.join(&raw.uri().to_string()).unwrap();
+        let headers = raw.headers().iter();
+        Self {
+            method: raw.method().to_string(),
+            path: whole.path().into(),
+            query: whole.query_pairs().into_owned().collect(),
+            headers: headers
+                .map(|(name, value)| (name.to_string(), value.to_str().unwrap().into()))
+                .collect(),
+            body: raw.into_body(),
+        }
+    }
+
     pub(crate) fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", String::as_str)
     }
@@ -56,6 +72,15 @@ impl Reply {
         self.2.push((name, value.to_string()));
         self
     }
+
+    fn into_http(self) -> http::Response<String> {
+        let Self(status, body, headers) = self;
+        let mut response = http::Response::builder().status(status);
+        for (name, value) in headers {
+            response = response.header(name, value);
+        }
+        response.body(body).unwrap()
+    }
 }
 
 /// An HTTP server over some state.
@@ -63,53 +88,25 @@ pub(crate) struct Fake<S> {
     pub(crate) url: String,
     state: Arc<Mutex<S>>,
     log: Arc<Mutex<Option<Log>>>,
-    server: Arc<tiny_http::Server>,
+    _server: HttpServer,
 }
 
 impl<S: Send + 'static> Fake<S> {
     pub(crate) fn start(
         state: S,
-        answer: impl Fn(&mut S, &Request) -> Reply + Send + 'static,
+        answer: impl Fn(&mut S, &Request) -> Reply + Send + Sync + 'static,
     ) -> Self {
-        let server = Arc::new(tiny_http::Server::http("127.0.0.1:0").unwrap());
-        let (url, state) =
-            (format!("http://{}", server.server_addr()), Arc::new(Mutex::new(state)));
-        let log = Arc::new(Mutex::new(None::<Log>));
-        let fake = Self {
-            url: url.clone(),
-            state: state.clone(),
-            log: log.clone(),
-            server: server.clone(),
-        };
-        std::thread::spawn(move || {
-            for mut raw in server.incoming_requests() {
-                let whole =
-                    reqwest::Url::parse(&url).and_then(|base| base.join(raw.url())).unwrap();
-                let headers = raw
-                    .headers()
-                    .iter()
-                    .map(|h| (h.field.to_string().to_lowercase(), h.value.to_string()));
-                let mut request = Request {
-                    method: raw.method().to_string(),
-                    path: whole.path().into(),
-                    query: whole.query_pairs().into_owned().collect(),
-                    headers: headers.collect(),
-                    body: String::new(),
-                };
-                let _ = raw.as_reader().read_to_string(&mut request.body);
-                let reply = answer(&mut state.lock().unwrap(), &request);
-                if let Some(log) = &mut *log.lock().unwrap() {
-                    log.add(&request, &reply);
-                }
-                let Reply(status, body, headers) = reply;
-                let mut response = tiny_http::Response::from_string(body).with_status_code(status);
-                for (name, value) in headers {
-                    response.add_header(tiny_http::Header::from_bytes(name, value).unwrap());
-                }
-                let _ = raw.respond(response);
+        let (state, log) = (Arc::new(Mutex::new(state)), Arc::new(Mutex::new(None::<Log>)));
+        let (served, logged) = (state.clone(), log.clone());
+        let server = HttpServer::start(0, move |raw| {
+            let request = Request::from_http(raw);
+            let reply = answer(&mut served.lock().unwrap(), &request);
+            if let Some(log) = &mut *logged.lock().unwrap() {
+                log.add(&request, &reply);
             }
+            reply.into_http()
         });
-        fake
+        Self { url: server.url.clone(), state, log, _server: server }
     }
 
     /// Logs every exchange from now on. When the fake is dropped, one that departs from the provider's specification fails the test.
@@ -131,7 +128,6 @@ impl<S> Fake<S> {
 
 impl<S> Drop for Fake<S> {
     fn drop(&mut self) {
-        self.server.unblock();
         if std::thread::panicking() {
             return;
         }
