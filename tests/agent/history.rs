@@ -102,3 +102,12 @@ pub(crate) fn rules(prometheus: &Prometheus, each: &[(&str, &str)]) -> Rules {
     }
     Rules::new(&text)
 }
+
+/// The first reading of each rule, to two decimals.
+pub(crate) fn readings(rules: &Rules) -> Vec<Option<f64>> {
+    let plan = rules.plan();
+    println!("{plan:#}");
+    let first = |report: &Value| report["readings"].as_object()?.values().next()?["value"].as_f64();
+    let reports = plan["scaling"].as_array().unwrap().iter();
+    reports.map(|report| Some((first(report)? * 100.0).round() / 100.0)).collect()
+}

@@ -2,6 +2,7 @@
 
 mod chart;
 mod dashboards;
+mod duty_cycle;
 mod failover;
 mod faults;
 mod first_day;

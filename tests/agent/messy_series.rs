@@ -1,19 +1,10 @@
 //! Series as production stores them: twice over, in parts, left behind by a restart, and far apart.
 
 use gpuscale_tests::{Kubernetes, Rules};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::history::{History, Scrapes, USUAL, rules};
+use crate::history::{History, Scrapes, USUAL, readings, rules};
 use crate::scaling::serve_page;
-
-/// The first reading of each rule, to two decimals.
-fn readings(rules: &Rules) -> Vec<Option<f64>> {
-    let plan = rules.plan();
-    println!("{plan:#}");
-    let first = |report: &Value| report["readings"].as_object()?.values().next()?["value"].as_f64();
-    let reports = plan["scaling"].as_array().unwrap().iter();
-    reports.map(|report| Some((first(report)? * 100.0).round() / 100.0)).collect()
-}
 
 #[test]
 fn a_gpu_counts_once_whoever_shows_it() {
@@ -108,45 +99,6 @@ fn counters_are_read_at_any_scrape_interval_up_to_the_maximum_age() {
     let prometheus = history.serve(&[]);
     let rules = rules(&prometheus, &keys.each_ref().map(|(name, rest)| (*name, rest.as_str())));
     assert_eq!(readings(&rules), [Some(0.8), Some(0.8), Some(0.8), None]);
-}
-
-/// GPUs that have no mean over two minutes, for several reasons, and one that has.
-fn with_missing_means() -> History {
-    let mut history = History::new();
-    let sparse = Scrapes { every: 120, last: 20 };
-    // Three GPUs of one exporter. The first was idle between its last two samples, and busy before.
-    let pausing = "uuid=pausing pool=pausing instance=[::1]:9445";
-    let paused_at = 100_000.0 - (USUAL.last + USUAL.every) as f64;
-    history.gauge("gpu_up", pausing, 1.0);
-    history.add("gpu_busy_seconds_total", pausing, USUAL, |time| time.min(paused_at));
-    history.counter("gpu_observed_seconds_total", pausing, USUAL, 1.0);
-    history.gpu("uuid=sparse pool=sparse instance=[::1]:9445", sparse, 0.8);
-    for (name, value) in [("gpu_up", 1.0), ("gpu_duty_cycle_ratio", 0.7)] {
-        history.gauge(name, "uuid=gauge pool=gauge instance=[::1]:9445", value);
-        history.gauge(name, "uuid=unnamed pool=unnamed", value);
-    }
-    // The old address still has a mean, and the new one has none yet.
-    history.gpu("uuid=moved pool=moved instance=old", Scrapes { every: 5, last: 25 }, 1.0);
-    history.gpu("uuid=moved pool=moved instance=new", sparse, 0.6);
-    history
-}
-
-#[test]
-fn the_newest_samples_stand_in_only_for_gpus_with_no_mean_over_the_window() {
-    let keys = ["pausing", "sparse", "gauge", "unnamed", "moved"].map(|pool| {
-        (pool, format!("gpus: {{pool: {pool}}}, average_over: 2m, signals: [duty_cycle: 60%]"))
-    });
-    let keys = keys.each_ref().map(|(name, rest)| (*name, rest.as_str()));
-    // 150 exporters are too many to name in a query.
-    for others in [0, 150] {
-        let mut history = with_missing_means();
-        for host in 0..others {
-            history.gauge("gpu_up", &format!("uuid=other{host} instance=host{host}"), 1.0);
-        }
-        let readings = readings(&rules(&history.serve(&[]), &keys));
-        assert!(readings[0] >= Some(0.5), "{readings:?}");
-        assert_eq!(readings[1..], [Some(0.8), Some(0.7), Some(0.7), Some(0.6)]);
-    }
 }
 
 #[test]

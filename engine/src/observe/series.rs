@@ -36,3 +36,12 @@ pub struct Answer {
     /// What is known to be wrong, to explain a GPU that has no reading.
     pub trouble: Option<String>,
 }
+
+impl Answer {
+    /// Adds another reply's series and caveats.
+    pub fn extend(&mut self, mut other: Self) {
+        self.series.append(&mut other.series);
+        self.partial = self.partial.take().or(other.partial);
+        self.trouble = self.trouble.take().or(other.trouble);
+    }
+}

@@ -97,10 +97,13 @@ impl CachedSource {
             let (fleet, mut answer) = (fleet?, answer?);
             let exporters = fleet.exporters_missing_from(&answer);
             if !exporters.is_empty() {
-                let stand_ins = self.source.stand_ins(metric, &exporters).await;
-                let mut stand_ins = stand_ins.inspect_err(|fault| (self.on_fault)(fault.kind))?;
-                answer.series.append(&mut stand_ins.series);
-                answer.partial = answer.partial.or(stand_ins.partial);
+                let rest = self.source.remaining_means(metric, window, &exporters).await;
+                match rest.inspect_err(|fault| (self.on_fault)(fault.kind)) {
+                    Ok(rest) => answer.extend(rest),
+                    Err(fault) if answer.series.is_empty() => return Err(fault),
+                    // The means in hand can still grow a busy service.
+                    Err(fault) => answer.partial = answer.partial.or(Some(fault.to_string())),
+                }
             }
             Ok(fleet.values(answer))
         };

@@ -99,12 +99,13 @@ impl Copies {
 pub trait Source: Send + Sync {
     async fn ask(&self, question: &Question) -> Result<Answer, Fault>;
 
-    /// The newest readings of these exporters' GPUs, for those that [`GpuQuestion::Mean`] left out.
+    /// A closer look at these exporters, some of whose GPUs [`GpuQuestion::Mean`] left out.
     ///
-    /// Most sources give such readings with the means, and have no more.
-    async fn stand_ins(
+    /// Most sources give every mean at once, and have no more.
+    async fn remaining_means(
         &self,
         _metric: GpuMetric,
+        _window: Window,
         _exporters: &BTreeSet<&str>,
     ) -> Result<Answer, Fault> {
         Ok(Answer::default())
@@ -154,13 +155,14 @@ impl Source for Configured {
         }
     }
 
-    async fn stand_ins(
+    async fn remaining_means(
         &self,
         metric: GpuMetric,
+        window: Window,
         exporters: &BTreeSet<&str>,
     ) -> Result<Answer, Fault> {
         match (&self.exporters, &self.prometheus) {
-            (None, Some(prometheus)) => prometheus.stand_ins(metric, exporters).await,
+            (None, Some(prometheus)) => prometheus.remaining_means(metric, window, exporters).await,
             _ => Ok(Answer::default()),
         }
     }

@@ -61,7 +61,7 @@ impl Attributed {
         };
         let reporting = gpus.iter().filter(|&&gpu| values.each[gpu].is_some());
         let Some(age) = reporting.map(|&gpu| fleet.gpus[gpu].age()).reduce(f64::max) else {
-            return Self::absent(why_silent(choice, fleet, &gpus));
+            return Self::absent(why_silent(choice, fleet, values, &gpus));
         };
         attributed.reading = attributed.reading.aged(rounded(age.max(0.0), 1));
         attributed.doubting(values.partial.as_ref().or(fleet.partial.as_ref()))
@@ -69,7 +69,7 @@ impl Attributed {
 }
 
 /// Why none of `gpus` has a reading.
-fn why_silent(choice: &GpuChoice, fleet: &Fleet, gpus: &[GpuIndex]) -> String {
+fn why_silent(choice: &GpuChoice, fleet: &Fleet, values: &GpuValues, gpus: &[GpuIndex]) -> String {
     let youngest = gpus.iter().map(|&gpu| fleet.gpus[gpu].age()).reduce(f64::min);
     let why = match (youngest, &choice.replica_label) {
         (None, Some(label)) => {
@@ -92,7 +92,8 @@ fn why_silent(choice: &GpuChoice, fleet: &Fleet, gpus: &[GpuIndex]) -> String {
         }
         _ => "its GPUs report no usable value".into(),
     };
-    fleet.trouble.as_ref().map_or(why.clone(), |trouble| format!("{why} ({trouble})"))
+    let trouble = fleet.trouble.as_ref().or(values.partial.as_ref());
+    trouble.map_or(why.clone(), |trouble| format!("{why} ({trouble})"))
 }
 
 /// The GPUs that a replica's pods own, or that carry its name, each once.

@@ -28,14 +28,15 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use super::history::Period;
-use super::{Copies, GpuQuestion, Question, presets};
+use super::{Copies, GpuQuestion, Question, Window, presets};
 
 /// Prometheus runs 20 queries at once by default, and we have four of our own.
 const USERS_QUERIES_AT_ONCE: usize = 16;
 /// After a reply about GPUs that is larger than this, the fleet is asked about in more parts.
 const COMFORTABLE_REPLY_BYTES: usize = 8 << 20;
-/// A query names at most this many exporters. For more, it asks about them all.
-const MOST_EXPORTERS_NAMED: usize = 100;
+/// With a longer list of exporters, a query asks about them all. Each selector repeats the list, and
+/// VictoriaMetrics refuses a query of over 16 KiB.
+const LONGEST_EXPORTER_LIST_BYTES: usize = 500;
 const RANGE_QUERIES_AT_ONCE: usize = 2;
 /// Cloud Monitoring may show Vertex's samples this late.
 const VERTEX_DELAY: Seconds = Seconds(360.0);
@@ -172,18 +173,20 @@ impl Prometheus {
         answer.map_err(|fault| self.blame(fault))
     }
 
-    /// See [`Source::stand_ins`](super::Source::stand_ins).
-    pub(super) async fn stand_ins(
+    /// See [`Source::remaining_means`](super::Source::remaining_means).
+    pub(super) async fn remaining_means(
         &self,
         metric: GpuMetric,
+        window: Window,
         exporters: &BTreeSet<&str>,
     ) -> Result<Answer, Fault> {
+        let list = exporters.iter().copied().map(as_pattern).collect::<Vec<_>>().join("|");
         let mut queries = self.queries.clone();
-        if exporters.len() <= MOST_EXPORTERS_NAMED {
-            let patterns: Vec<_> = exporters.iter().copied().map(as_pattern).collect();
-            queries = queries.matching(EXPORTER, &patterns.join("|"));
+        if list.len() <= LONGEST_EXPORTER_LIST_BYTES {
+            // The flag lets a dot match a line break too.
+            queries = queries.matching(EXPORTER, &format!("(?s){list}"));
         }
-        let answer = self.in_parts(&queries, |part| part.stand_ins(metric)).await;
+        let answer = self.in_parts(&queries, |part| part.remaining_means(metric, window)).await;
         answer.map_err(|fault| self.blame(fault))
     }
 
@@ -251,11 +254,8 @@ impl Prometheus {
             if reply.body.len() > COMFORTABLE_REPLY_BYTES {
                 self.split_further(parts.len());
             }
-            let mut part = reply::instant(&reply, self.case(promql))?;
-            whole.series.append(&mut part.series);
-            whole.partial = whole.partial.or(part.partial);
+            whole.extend(reply::instant(&reply, self.case(promql))?);
         }
-
         Ok(whole)
     }
 

@@ -9,14 +9,13 @@ use gpuscale_engine::units::{Bytes, Seconds};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::duty_cycle::DutyCycleOver;
 use crate::source::{GpuQuestion, Window};
 
 /// Two missed scrapes at Prometheus' default interval of a minute.
 const DEFAULT_MAX_AGE: Seconds = Seconds(150.0);
 
 /// Series of one scrape can reach a remote store this many seconds apart, since they travel in batches.
-pub(super) const REMOTE_WRITE_SPREAD: u32 = 5;
+const REMOTE_WRITE_SPREAD: u32 = 5;
 
 /// The series of dcgm-exporter that show that a GPU exists. A list of fields may leave either out.
 const DCGM_GPU_SERIES: [&str; 2] = ["DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED"];
@@ -162,7 +161,7 @@ impl Queries {
     }
 
     /// The series of `selector` that are not [`Self::current`].
-    fn outdated(&self, selector: &str) -> String {
+    pub(super) fn outdated(&self, selector: &str) -> String {
         self.before_latest_scrape(&format!("timestamp({selector})"))
     }
 
@@ -232,16 +231,16 @@ impl Queries {
                 by("count", &dcgm_owner_labels(), format!("{duty} or {memory}"))
             }
             (GpuQuestion::Mean(GpuMetric::DutyCycle, window), Schema::Gpuscale) => {
-                by("max", &[], self.duty_cycle(DutyCycleOver::Window(window)))
+                by("max", &[], self.plain_duty_cycle(window))
             }
             (GpuQuestion::Mean(metric, window), _) => by("max", &[], self.mean(metric, window)),
         })
     }
 
-    /// What stands in for the GPUs that [`GpuQuestion::Mean`] leaves out; `None` where that query has its own stand-ins.
-    pub(super) fn stand_ins(&self, metric: GpuMetric) -> Option<String> {
-        let is_apart = (metric, self.schema) == (GpuMetric::DutyCycle, Schema::Gpuscale);
-        is_apart.then(|| by("max", &[], self.duty_cycle(DutyCycleOver::Newest)))
+    /// The means that [`GpuQuestion::Mean`] may have left out; `None` where it gives all there are.
+    pub(super) fn remaining_means(&self, metric: GpuMetric, window: Window) -> Option<String> {
+        let is_in_two_steps = (metric, self.schema) == (GpuMetric::DutyCycle, Schema::Gpuscale);
+        is_in_two_steps.then(|| by("max", &[], self.duty_cycle(window)))
     }
 
     /// From 0 to 1 for each GPU or MIG instance, with all of its labels.
@@ -259,9 +258,7 @@ impl Queries {
         };
 
         match (metric, self.schema) {
-            (GpuMetric::DutyCycle, Schema::Gpuscale) => {
-                self.duty_cycle(DutyCycleOver::WindowOrNewest(window))
-            }
+            (GpuMetric::DutyCycle, Schema::Gpuscale) => self.duty_cycle(window),
             (GpuMetric::Memory, Schema::Gpuscale) => with_instances(|prefix| {
                 let [used, total] =
                     ["used", "total"].map(|part| select(&format!("{prefix}_memory_{part}_bytes")));
@@ -429,7 +426,8 @@ mod tests {
             let queries = Queries::new(schema, &scope, BTreeSet::new(), None);
             let questions = [GpuQuestion::Inventory, GpuQuestion::Lost, GpuQuestion::Owners];
             let asked = questions.into_iter().chain(means).map(|one| queries.about_gpus(one));
-            for query in asked.chain([queries.stand_ins(GpuMetric::DutyCycle)]).flatten() {
+            let remaining = queries.remaining_means(GpuMetric::DutyCycle, Window(60));
+            for query in asked.chain([remaining]).flatten() {
                 let metrics = ["gpu_", "DCGM_", "(up{"]
                     .map(|name| query.matches(name).count())
                     .iter()
